@@ -37,6 +37,7 @@ STIFF = {  # these need shorter steps to move at all
     "tanh": TANH,
     "a scale per layer": LAYERED,
     "noise that depends on the input": ws.Model(hidden=(3,), prior_scale=(0.8, 0.4), likelihood=ws.Heteroscedastic()),
+    "a floor under it": ws.Model(hidden=(3,), prior_scale=(0.8, 0.4), likelihood=ws.Heteroscedastic(floor=0.7)),
 }
 
 
@@ -62,8 +63,8 @@ def drift(model, *, sampled=None, power=1.0, step_size=0.5, steps=6, axis=None):
     f = before.predict(x)[:, 0]
     if isinstance(model.likelihood, ws.Categorical):
         y = np.eye(f.shape[-1])[np.argmax(f + rng.gumbel(size=f.shape), axis=-1)]
-    elif model.likelihood == ws.Heteroscedastic():
-        y = f[..., :1] + np.exp(f[..., 1:]) * rng.normal(size=f[..., :1].shape)
+    elif isinstance(model.likelihood, ws.Heteroscedastic):
+        y = f[..., :1] + np.hypot(np.exp(f[..., 1:]), model.likelihood.floor) * rng.normal(size=f[..., :1].shape)
     else:
         y = f + before.noise[..., None] / power**0.5 * rng.normal(size=f.shape)
     target = target_of((sampled or model).posterior(x, np.arange(ROWS) % 2).temper(power))

@@ -29,6 +29,10 @@ LIKELIHOODS = {
     ws.Gaussian(): (2, lambda f, y, noise: stats.norm(f, noise).logpdf(y).sum(axis=-1)),
     ws.Heteroscedastic(): (4, lambda f, y, noise: stats.norm(f[:, :2], np.exp(f[:, 2:])).logpdf(y).sum(axis=-1)),
     ws.Heteroscedastic("log_variance"): (2, lambda f, y, noise: stats.norm(f[:, 0], np.exp(f[:, 1] / 2)).logpdf(y)),
+    ws.Heteroscedastic(floor=0.6): (
+        2,
+        lambda f, y, noise: stats.norm(f[:, 0], np.hypot(np.exp(f[:, 1]), 0.6)).logpdf(y),
+    ),
     ws.Categorical(3): (3, lambda f, y, noise: special.log_softmax(f, axis=1)[np.arange(len(f)), y]),
 }
 PRIORS = {0.5: (0.5, 0.5, 0.5), (0.9, 0.6, 0.3): (0.9, 0.6, 0.3), "fan_in": (2**-0.5, 4**-0.5, 3**-0.5)}

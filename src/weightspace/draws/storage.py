@@ -19,7 +19,8 @@ from weightspace.network.likelihoods import Categorical, Gaussian, Heteroscedast
 
 FORMAT, VERSION = "weightspace.draws", 2
 _ARRAYS = ("weights", "biases", "noise", "stats", "state")
-_OBJECTS = {"noise": Gaussian, "classes": Categorical, "scale": Heteroscedastic, "slope": LeakyReLU}  # by their field
+# By their first field.
+_OBJECTS = {"noise": Gaussian, "classes": Categorical, "scale": Heteroscedastic, "slope": LeakyReLU}
 
 
 def to_tree(fields: Mapping[str, Any]) -> xr.DataTree:
@@ -98,8 +99,7 @@ def described(attrs: Mapping[Any, Any]) -> dict[str, Any]:
 
 def _decoded(value: Any) -> Any:
     if isinstance(value, dict):
-        (field,) = value
-        return _OBJECTS[field](**value)
+        return _OBJECTS[next(iter(value))](**value)
     return tuple(value) if isinstance(value, list) else value
 
 

@@ -3,14 +3,15 @@
 Outputs f have shape (..., row, output), and a `noise` has their leading axes, unless a method says otherwise.
 """
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, TypeVar
 
 import jax
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import special
 
 from weightspace.base import checks, data
 
@@ -144,24 +145,33 @@ class Heteroscedastic(Likelihood):
     For k targets the network has 2k outputs: k means, and then the logarithms of k standard deviations. With
     `scale="log_variance"`, as many trained networks have it, they are the logarithms of the variances.
 
+    `floor`, in the units of y, is a noise that every row has besides: its square is added to each variance. Give one
+    when you sample. Without it a wide network can take the noise of single rows to zero, and chains diverge there.
+
     >>> ws.Model(hidden=(4,), likelihood=ws.Heteroscedastic()).prior(inputs=3).outputs
     2
     """
 
     scale: str = "log_sd"
+    floor: float = 0.0
     outputs_per_target = 2
 
     def __post_init__(self) -> None:
         checks.choice("scale", self.scale, ("log_sd", "log_variance"))
+        object.__setattr__(self, "floor", checks.positive("floor", self.floor, zero=True))
 
     @property
     def _power(self) -> int:
         """The second outputs are the logarithms of sd to this power."""
         return 1 if self.scale == "log_sd" else 2
 
+    def _log_sd(self, outputs: Array) -> Array:
+        own = outputs / self._power
+        return own.__array_namespace__().logaddexp(2 * own, 2 * math.log(self.floor)) / 2 if self.floor else own
+
     def fit(self, ft: Array, yt: Array) -> Array:
         targets = yt.shape[-2]
-        mean, log_sd = ft[..., :targets, :], ft[..., targets:, :] / self._power
+        mean, log_sd = ft[..., :targets, :], self._log_sd(ft[..., targets:, :])
         standardised = (mean - yt) * ft.__array_namespace__().exp(-log_sd)
         return -(0.5 * standardised**2 + log_sd).sum(axis=-2)
 
@@ -169,7 +179,7 @@ class Heteroscedastic(Likelihood):
         return np.split(f, 2, axis=-1)[0]
 
     def spread(self, f: np.ndarray, noise: Noise) -> np.ndarray:
-        return np.exp(np.split(f, 2, axis=-1)[1] / self._power)
+        return np.exp(self._log_sd(np.split(f, 2, axis=-1)[1]))
 
     def yardstick(self, f: np.ndarray) -> np.ndarray:
         # A change of the log sd is already relative: 0.05 is 5% of the noise.
@@ -178,7 +188,8 @@ class Heteroscedastic(Likelihood):
 
     def score(self, f: np.ndarray, noise: Noise, output: int) -> np.ndarray:
         sd = self.spread(f, noise)
-        roots = np.concatenate([1 / sd, np.full_like(sd, 2**0.5 / self._power)], axis=-1)
+        slope = (1 - (self.floor / sd) ** 2) / self._power  # of the log sd
+        roots = np.concatenate([1 / sd, 2**0.5 * slope], axis=-1)
         return np.eye(f.shape[-1])[output] * roots
 
 
@@ -219,11 +230,11 @@ class Categorical(Likelihood):
         return one_hot.astype(float)
 
     def fit(self, ft: Array, yt: Array) -> Array:
-        log_softmax = special.log_softmax if isinstance(ft, np.ndarray) else jax.nn.log_softmax
+        log_softmax = scipy.special.log_softmax if isinstance(ft, np.ndarray) else jax.nn.log_softmax
         return (yt * log_softmax(ft, axis=-2)).sum(axis=-2)
 
     def mean(self, f: np.ndarray) -> np.ndarray:
-        return special.softmax(f.astype(float), axis=-1)
+        return scipy.special.softmax(f.astype(float), axis=-1)
 
     def observed(self, f: np.ndarray) -> np.ndarray:
         return self.mean(f)
