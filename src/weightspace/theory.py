@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike
-from scipy import special
 
 from weightspace.base import checks, data
 
@@ -25,7 +24,7 @@ def _log_bessel(nu: float, x: float) -> float:
     whole, part = divmod(abs(nu), 1)
     if x > 1e8:  # beyond SciPy's range; Hankel's expansion is exact to rounding here
         return 0.5 * math.log(math.pi / (2 * x)) + (4 * nu**2 - 1) / (8 * x)
-    total, ratio = math.log(special.kve(part, x)), special.kve(part, x) / special.kve(1 - part, x)
+    total, ratio = math.log(scipy.special.kve(part, x)), scipy.special.kve(part, x) / scipy.special.kve(1 - part, x)
     for v in part + np.arange(whole):
         ratio = 1 / ratio + 2 * v / x
         total += math.log(ratio)
@@ -174,7 +173,7 @@ def assignments(width: int, groups: int) -> int:
     5103000
     """
     width, groups = checks.count("width", width), checks.count("groups", groups)
-    return math.factorial(groups) * int(special.stirling2(width, groups, exact=True))
+    return math.factorial(groups) * int(scipy.special.stirling2(width, groups, exact=True))
 
 
 def tube_alpha(inputs: int, *, shape: str = "cone") -> float:
@@ -217,7 +216,7 @@ def splitting(k: int, alpha: float) -> Splitting:
     (0.484706, 0.060241)
     """
     k, alpha = checks.count("k", k), checks.positive("alpha", alpha)
-    kappa, mu = k**2 * (k * alpha + 1), float(special.poch(alpha, 0.5) / special.poch(k * alpha, 0.5))
+    kappa, mu = k**2 * (k * alpha + 1), float(scipy.special.poch(alpha, 0.5) / scipy.special.poch(k * alpha, 0.5))
     cross = (1 - balanced_trace(alpha)) / k
     return Splitting(1 / k, (k - 1) / kappa, -1 / kappa, mu, 1 / k, cross, 1 / k - mu**2, cross - mu**2, 1 - k * mu**2)
 
@@ -246,7 +245,7 @@ def balanced_trace(alpha: float) -> float:
     >>> round(ws.theory.balanced_trace(3.0), 6)
     0.079612
     """
-    return 1 - float(special.poch(checks.positive("alpha", alpha), 0.5)) ** 2 / alpha
+    return 1 - float(scipy.special.poch(checks.positive("alpha", alpha), 0.5)) ** 2 / alpha
 
 
 def relu_kernel(u: ArrayLike, v: ArrayLike) -> float:

@@ -161,7 +161,7 @@ def test_data_far_off_the_prior_get_one_warning(x, y, named):
 def test_importing_changes_no_global_setting_and_starts_no_backend():
     code = """
 import sys, jax, weightspace as ws
-assert not {"blackjax", "matplotlib", "xarray", "scipy.stats"} & set(sys.modules)
+assert not {"blackjax", "matplotlib", "xarray", "scipy.special"} & set(sys.modules)
 jax.config.update("jax_num_cpu_devices", 3)  # raises once a backend has started
 """
     subprocess.run([sys.executable, "-c", code], check=True)

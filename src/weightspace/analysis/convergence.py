@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike
-from scipy import special
 
 from weightspace.base import data
 
@@ -79,7 +78,7 @@ def _scores(halves: np.ndarray) -> np.ndarray:
     new[::size] = True
     first = np.flatnonzero(new)
     ties, scores = np.diff(first, append=flat.size), np.empty(flat.size)
-    scores[order] = np.repeat(special.ndtri((first % size + (ties + 1) / 2 - 3 / 8) / (size + 1 / 4)), ties)
+    scores[order] = np.repeat(scipy.special.ndtri((first % size + (ties + 1) / 2 - 3 / 8) / (size + 1 / 4)), ties)
     return scores.reshape(halves.shape)
 
 

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import logsumexp
 
 from weightspace.base import checks, data, runtime
 from weightspace.draws.predictive import Mixture, Predictive, summarise
@@ -172,7 +172,7 @@ class Draws:
         x, y = read_pair(self, x, y)
         total = np.full(len(x), -np.inf)
         for _, _, rows, each in log_likelihoods(self, x, y):
-            total[rows] = np.logaddexp(total[rows], logsumexp(each, axis=0))
+            total[rows] = np.logaddexp(total[rows], scipy.special.logsumexp(each, axis=0))
         return float(total.mean() - np.log(np.prod(self.shape)))
 
     def __getitem__(self, index: Any) -> "Draws":

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import special
 from threadpoolctl import threadpool_limits
 
 from weightspace.base import checks, data, runtime
@@ -114,8 +114,8 @@ def summarise(mixture: Mixture) -> Predictive:
         means = mixture.means(f)
         mean = means.mean(axis=(0, 1))
         if likelihood.classifies:
-            aleatoric = special.entr(means).sum(axis=-1).mean(axis=(0, 1))
-            epistemic = np.maximum(special.entr(mean).sum(axis=-1) - aleatoric, 0)
+            aleatoric = scipy.special.entr(means).sum(axis=-1).mean(axis=(0, 1))
+            epistemic = np.maximum(scipy.special.entr(mean).sum(axis=-1) - aleatoric, 0)
         else:
             epistemic = means.var(axis=(0, 1)).sum(axis=-1)
             unknown = likelihood.has_noise and mixture.noise is None
@@ -140,14 +140,15 @@ def _quantile(means: np.ndarray, spreads: np.ndarray, chance: float) -> np.ndarr
     """Of the normal mixture over the two leading axes, by Newton's method, which bisects if it leaves its bracket."""
     shape = means.shape[2:]
     means, spreads = (a.reshape(-1, np.prod(shape)) for a in (means, spreads))
-    each = means + special.ndtri(chance) * spreads
+    quantile = scipy.special.ndtri(chance)
+    each = means + quantile * spreads
     low, high = each.min(axis=0), each.max(axis=0)
-    matched = means.mean(axis=0) + special.ndtri(chance) * np.sqrt(means.var(axis=0) + np.mean(spreads**2, axis=0))
+    matched = means.mean(axis=0) + quantile * np.sqrt(means.var(axis=0) + np.mean(spreads**2, axis=0))
     result, unsettled = np.clip(matched, low, high), np.arange(len(low))
     for _ in range(200):
         at, sd = result[unsettled], spreads[:, unsettled]
         z = (at - means[:, unsettled]) / sd
-        excess = special.ndtr(z).mean(axis=0) - chance
+        excess = scipy.special.ndtr(z).mean(axis=0) - chance
         density = np.mean(np.exp(-(z**2) / 2) / sd, axis=0) / np.sqrt(2 * np.pi)
         low, high = np.where(excess < 0, at, low), np.where(excess > 0, at, high)
         newton = at - excess / np.maximum(density, 1e-300)
@@ -174,7 +175,7 @@ def calibration(predictive: Predictive, y: ArrayLike) -> tuple[np.ndarray, np.nd
         return tuple(np.transpose([(stated[g].mean(), right[g].mean(), len(g)) for g in groups]))
 
     def below(f: np.ndarray, rows: slice) -> tuple[np.ndarray, ...]:
-        return (special.ndtr((targets[rows] - mixture.means(f)) / mixture.spreads(f)).mean(axis=(0, 1)),)
+        return (scipy.special.ndtr((targets[rows] - mixture.means(f)) / mixture.spreads(f)).mean(axis=(0, 1)),)
 
     least = abs(2 * mixture.by_rows(below)[0].ravel() - 1)  # the least level whose interval holds y
     levels = np.array([*np.arange(1, 10) / 10, 0.95])

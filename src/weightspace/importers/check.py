@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import special
 
 from weightspace.base import data, runtime
 from weightspace.draws.draws import Draws, likelihood_of, read_inputs
@@ -75,7 +75,7 @@ def _error(draws: Draws, x: np.ndarray, theirs: np.ndarray, link: Link) -> float
     forms = [link(f)]
     axes: tuple[int, ...] = (2,)
     if likelihood_of(draws).classifies:
-        forms += [special.softmax(f, axis=-1), special.log_softmax(f, axis=-1)]
+        forms += [scipy.special.softmax(f, axis=-1), scipy.special.log_softmax(f, axis=-1)]
         axes = (2, 3)
         if theirs.shape[-1] == 1:  # class 1 of two
             forms = [np.diff(f), *(form[..., 1:] for form in forms[1:])]

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy
 
 from weightspace.base import checks
 from weightspace.draws import Draws
@@ -40,7 +40,7 @@ def from_sklearn(
         raise ValueError(f"the members were fitted to different columns, or in different orders: {sorted(columns)}")
     found.fields = {"input_names": next(iter(columns), None)}
     if first.out_activation_ == "logistic" and first.n_outputs_ > 1:
-        found.link = special.expit
+        found.link = scipy.special.expit
     elif first.out_activation_ != "identity":
         likelihood = likelihood or Categorical(len(first.classes_))
     return assemble(found, None, ASSUMED, likelihood, prior_scale, False, check)

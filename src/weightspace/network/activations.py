@@ -10,7 +10,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import special
+import scipy
 
 from weightspace.base import checks
 
@@ -151,10 +151,10 @@ class Sigmoid(Activation, name="sigmoid"):
         return jax.nn.sigmoid(z)
 
     def in_numpy(self, z: np.ndarray) -> np.ndarray:
-        return special.expit(z, out=z)
+        return scipy.special.expit(z, out=z)
 
     def derivative(self, z: np.ndarray) -> np.ndarray:
-        return special.expit(z) * special.expit(-z)
+        return scipy.special.expit(z) * scipy.special.expit(-z)
 
 
 class SiLU(Activation, name="silu"):
@@ -162,10 +162,10 @@ class SiLU(Activation, name="silu"):
         return jax.nn.silu(z)
 
     def in_numpy(self, z: np.ndarray) -> np.ndarray:
-        return z * special.expit(z)
+        return z * scipy.special.expit(z)
 
     def derivative(self, z: np.ndarray) -> np.ndarray:
-        return special.expit(z) * (1 + z * special.expit(-z))
+        return scipy.special.expit(z) * (1 + z * scipy.special.expit(-z))
 
 
 class GELU(Activation, name="gelu"):
@@ -173,10 +173,10 @@ class GELU(Activation, name="gelu"):
         return jax.nn.gelu(z, approximate=False)
 
     def in_numpy(self, z: np.ndarray) -> np.ndarray:
-        return z * special.ndtr(z)
+        return z * scipy.special.ndtr(z)
 
     def derivative(self, z: np.ndarray) -> np.ndarray:
-        return special.ndtr(z) + z * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
+        return scipy.special.ndtr(z) + z * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
 
 
 class TanhGELU(Activation, name="gelu_tanh"):
