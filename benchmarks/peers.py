@@ -23,7 +23,7 @@ from weightspace.inference.orbit.trajectory import Trajectory
 from weightspace.targets.posterior import target_of
 
 # Every row spends half of its transitions on warm-up.
-LENGTHS = {"peer": (500, 500), "mclmc": (1000, 1000), "ours": (1500, 1500), "ablation": (750, 750)}
+LENGTHS = {"peer": (500, 500), "mclmc": (1000, 1000), "ours": (4000, 4000), "ablation": (2000, 2000)}
 MCLMC_STEPS = 64.0
 ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh}
 
@@ -143,4 +143,5 @@ ABLATIONS = {
     "without the output move": ablated(ScaleMove(), Trajectory()),
     "with a constant metric": ablated(OutputMove(), ScaleMove(), Trajectory(moving_metric=False)),
     "with sharp kinks": ablated(OutputMove(), ScaleMove(), Trajectory(blur=0.0)),
+    "without the axes": ablated(OutputMove(), ScaleMove(), Trajectory(principal_axes=False)),
 }

@@ -8,7 +8,9 @@ from scipy import stats
 
 import weightspace as ws
 from weightspace.inference.orbit.inertia import Inertia
+from weightspace.inference.orbit.trajectory import Trajectory
 from weightspace.network import activations
+from weightspace.targets.posterior import target_of
 
 
 @pytest.mark.parametrize("axis", [0, 1])
@@ -43,3 +45,33 @@ def test_chains_do_not_start_at_the_noise_of_an_interpolating_mode():
     first = ws.sample(model, x, y, init=modes, sampler=ws.SGLD(step_size=1e-9), warmup=0, draws=1)
     assert modes.noise.max() < 0.1 * y.std()
     np.testing.assert_allclose(first.noise, y.std() / 2, rtol=0.01)
+
+
+def correlated(rows=40):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows, 1)) + 0.1 * rng.normal(size=(rows, 3)) + 1
+    return x, x[:, 0] + 0.3 * rng.normal(size=rows)
+
+
+@pytest.mark.parametrize("hidden", [(), (3,), (3, 2)])
+def test_along_the_principal_axes_the_density_is_the_same_and_the_inputs_are_uncorrelated(hidden):
+    model = ws.Model(hidden=hidden)
+    target = target_of(model.posterior(*correlated()))
+    params = jax.tree.map(lambda a: a[0], target.starts(model.prior(inputs=3), 1))
+    density, params = target.cast((target.density, params))
+    turned, axes = density.turned(), density.axes
+    np.testing.assert_allclose(turned(axes.turn(params)), density(params), rtol=1e-5)
+    np.testing.assert_allclose(axes.turn_back(axes.turn(params)).layers[0], params.layers[0], atol=1e-6)
+    np.testing.assert_allclose(turned.rows.xt @ turned.rows.xt.T / 40, np.diag(turned.input_moments), atol=1e-5)
+
+
+def test_correlated_inputs_do_not_lengthen_a_linear_models_trajectories():
+    model, samplers = ws.Model(hidden=(), likelihood=ws.Gaussian(0.3)), (Trajectory(), Trajectory(principal_axes=False))
+    turned, plain = (ws.sample(model, *correlated(), sampler=ws.OrbitHMC(moves=(m,)), chains=1) for m in samplers)
+    assert 3 * turned.stats["n_steps"].mean() < plain.stats["n_steps"].mean()
+
+
+def test_repeated_and_constant_inputs_are_sampled():
+    x, y = correlated()
+    fit = ws.sample(ws.Model(hidden=(3,)), np.c_[x, x[:, 0], 0 * y, 1 + 0 * y], y, chains=2, draws=1000)
+    assert ws.estimate(fit.weights[0][:, :, 4] ** 2).agrees(1)  # the data cannot see these, so the prior stands

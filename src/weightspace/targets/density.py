@@ -10,6 +10,7 @@ from weightspace.base.checks import static
 from weightspace.network import priors
 from weightspace.network.activations import Activation
 from weightspace.network.layers import Params
+from weightspace.targets.axes import Axes
 from weightspace.targets.rows import Rows
 
 #: A pytree that is a function of one network.
@@ -28,6 +29,7 @@ class Density:
     data_precision: Any  # about n/σ²: the likelihood's curvature in the output
     penalty_precision: Any = 0.0  # the penalties' curvature, where it is known
     input_moments: Any  # the mean square of each input, and 1 for a bias
+    axes: Axes | None = None  # of the inputs, unless a penalty reads the weights as they are
     activation: Activation = static()
     scale_free: bool = static()
 
@@ -46,6 +48,13 @@ class Density:
     def blurred(self, widths: tuple[jax.Array, ...]) -> "Density":
         """A smooth stand-in, in which each hidden unit's kink is rounded off over its own width."""
         return self if self.rows is None else replace(self, likelihood=replace(self.rows, blur=widths))
+
+    def turned(self) -> "Density":
+        """This density as a function of `axes.turn(params)`."""
+        assert self.axes is not None
+        assert self.rows is not None
+        rows = replace(self.rows, xt=self.axes.along(self.rows.xt))
+        return replace(self, likelihood=rows, input_moments=self.axes.moments, axes=None)
 
     def estimate(self, params: Params, key: jax.Array, batch: int) -> jax.Array:
         """From `batch` rows drawn with replacement; exact if there are no more rows, with padding, than that."""

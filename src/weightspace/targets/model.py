@@ -14,6 +14,7 @@ from weightspace.draws import Draws
 from weightspace.network import activations, priors
 from weightspace.network.layers import Params
 from weightspace.network.likelihoods import Gaussian, Likelihood, check_likelihood
+from weightspace.targets.axes import Axes
 from weightspace.targets.density import Density
 from weightspace.targets.population import population_likelihood
 from weightspace.targets.posterior import Posterior, target_of
@@ -78,6 +79,7 @@ class Model:
             likelihood=Rows(xt, yt, weights, len(inputs), noise, self.likelihood.family, activation, block),
             data_precision=len(inputs) / (noise or 1.0) ** 2,
             input_moments=np.square(xt[:, : len(inputs)]).mean(axis=1),
+            axes=Axes.of(xt[:, : len(inputs)]),
             activation=activation,
             scale_free=activation.rescales,
         )

@@ -108,6 +108,7 @@ class Posterior:
         old = self._target.density
         return self._with(
             penalties=(*old.penalties, penalty),
+            axes=None,
             scale_free=old.scale_free and scale_free,
             penalty_precision=old.penalty_precision + precision,
         )

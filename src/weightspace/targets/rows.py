@@ -24,7 +24,7 @@ def block_rows(units: int, cpu: bool = True) -> int:
 
     On a CPU their activations should fit in cache. An accelerator wants far more, and gets 128 MB of them.
     """
-    rows = max(256, min(2048, 2**16 // units)) if cpu else max(32, 2**25 // units)
+    rows = max(256, min(4096, 2**16 // units)) if cpu else max(32, 2**25 // units)
     return 2 ** (rows.bit_length() - 1)
 
 

@@ -28,9 +28,9 @@ class OrbitHMC(Sampler):
        accepted with probability min(1, exp(−ΔH)), where H has the true density.
 
     Where neurons cannot be rescaled, or more than the prior sees it (`Posterior.scale_free`), the second move is
-    skipped. Under a penalty that sees the scale the metric is constant. Warm-up tunes the metric, the step size to
-    `target_acceptance`, or lower if trajectories diverge, and the mean number of leapfrog steps unless `steps` fixes
-    it. `moves=OrbitHMC().moves[1:]` leaves the first move out; the last must stay.
+    skipped. For a classifier, and under a penalty that sees the scale, the metric is constant. Warm-up tunes the
+    metric, the step size to `target_acceptance`, or lower if trajectories diverge, and the mean number of leapfrog
+    steps unless `steps` fixes it. `moves=OrbitHMC().moves[1:]` leaves the first move out; the last must stay.
 
     >>> ws.OrbitHMC(steps=50)
     OrbitHMC(target_acceptance=0.75, steps=50)

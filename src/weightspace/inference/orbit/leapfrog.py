@@ -45,7 +45,7 @@ def leapfrog(
 
 
 def _force(metric: Metric, params: Params, time: jax.Array) -> Params:
-    widths = (time * metric.speed(params, index) + 1e-20 for index in range(len(params.layers) - 1))
+    widths = (metric.reach(params, index, time) for index in range(len(params.layers) - 1))
     return jax.grad(metric.density.blurred(tuple(widths)))(params)
 
 

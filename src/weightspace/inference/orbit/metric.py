@@ -26,6 +26,10 @@ class Metric:
     gains: jax.Array  # one factor per hidden layer, one per output, then one for a learned noise
     moving: bool  # if not, it is one constant for the weights out of each input, and one for each later layer
 
+    @staticmethod
+    def gains_for(params: Params) -> int:
+        return len(params.layers) - 1 + params.layers[-1].shape[1] + (params.log_noise is not None)
+
     @property
     def noise_inertia(self) -> Inertia:
         return Inertia(1 + self.gains[-1])
@@ -60,11 +64,12 @@ class Metric:
         noise = [] if gradient.log_noise is None else [gradient.log_noise**2 / (1 + self.gains[-1])]
         return jnp.hstack([*map(jnp.mean, hidden), last.mean(axis=0), *noise])
 
-    def speed(self, params: Params, index: int) -> jax.Array:
-        """About how fast a hidden layer's own weights change the input of each of its units."""
+    def reach(self, params: Params, index: int, time: jax.Array) -> jax.Array:
+        """About how far a hidden layer's own weights move the input of each of its units in this time."""
         activity = self._activity(params, index)[0]
         rest = self.density.prior.scales[index] ** -2 + self._floor(params, index)
-        return jnp.sqrt(len(activity) / (self._influence(params, index) + rest / (activity.mean() + _TINY)))
+        inertia = self._influence(params, index) + rest / (activity.mean() + _TINY)
+        return time * jnp.sqrt(len(activity) / inertia) + _TINY
 
     def _floor(self, params: Params, index: int) -> jax.Array | float:
         """A hidden layer's extra inertia, which stops dormant neurons from spinning."""

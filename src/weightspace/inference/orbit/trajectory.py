@@ -24,26 +24,28 @@ class Trajectory(Move):
 
     moving_metric: bool = True
     blur: float = 1.25
+    principal_axes: bool = True
 
     def step(self, point: Point, density: Density, keys: jax.Array, iteration: jax.Array) -> Point:
-        params, tuning = point.params, point.tuning
-        # A penalty that sees the scale has a curvature of its own, which a moving metric would not fit.
-        moving = self.moving_metric and (density.scale_free or not density.penalties)
-        metric = Metric(density, jnp.exp(tuning.log_gains), moving)
+        tuning, axes = point.tuning, density.axes if self.principal_axes else None
+        moving = self.moving_metric and _curvature_follows_size(density)
+        metric = Metric(density.turned() if axes else density, jnp.exp(tuning.log_gains), moving)
+        start = axes.turn(point.params) if axes else point.params
         step_size, steps = tuning.trajectory(iteration)
-        momentum = metric.each(Inertia.momentum, params, _normal_like(keys[0], params))
-        end, end_momentum, force = leapfrog(metric, params, momentum, step_size, steps, self.blur)
-        both = jax.tree.map(lambda *pair: jnp.stack(pair), (params, momentum), (end, end_momentum))
-        (lp, end_lp), (kinetic, end_kinetic) = jax.lax.map(lambda at: (density(at[0]), metric.kinetic(*at)), both)
+        momentum = metric.each(Inertia.momentum, start, _normal_like(keys[0], start))
+        end, end_momentum, force = leapfrog(metric, start, momentum, step_size, steps, self.blur)
+        proposed = axes.turn_back(end) if axes else end
+        both = jax.tree.map(lambda *two: jnp.stack(two), (point.params, start, momentum), (proposed, end, end_momentum))
+        (lp, end_lp), (kinetic, end_kinetic) = jax.lax.map(lambda at: (density(at[0]), metric.kinetic(*at[1:])), both)
         error = (lp - end_lp) + (end_kinetic - kinetic)
         error = jnp.where(jnp.isfinite(error), error, jnp.inf)
         acceptance = jnp.exp(-jnp.maximum(error, 0))
         accepted = accepts(keys[1], acceptance)
-        kept, lp, kinetic = select(accepted, (end, end_lp, end_kinetic), (params, lp, kinetic))
+        kept, lp, kinetic = select(accepted, (proposed, end_lp, end_kinetic), (point.params, lp, kinetic))
 
-        velocity, diverged = metric.each(Inertia.velocity, params, momentum), error > _DIVERGENT
+        velocity, diverged = metric.each(Inertia.velocity, start, momentum), error > _DIVERGENT
         misfit = jnp.where(accepted, metric.misfit(end, force), 1)
-        tuning = tuning.adapt(iteration, params, velocity, misfit, acceptance, diverged)
+        tuning = tuning.adapt(iteration, start, velocity, misfit, acceptance, diverged)
         stats: Stats = {
             "lp": lp,
             "n_steps": point.stats["n_steps"] + lockstep.cost(steps + 1) + 1,
@@ -53,6 +55,12 @@ class Trajectory(Move):
             "energy": kinetic - lp,
         }
         return Point(kept, tuning, stats)
+
+
+def _curvature_follows_size(density: Density) -> bool:
+    """A classifier's falls as its logits grow, and a penalty that sees the scale has one of its own."""
+    classifies = density.rows is not None and density.rows.family.classifies
+    return not classifies and (density.scale_free or not density.penalties)
 
 
 def _normal_like(key: jax.Array, params: Params) -> Params:

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from weightspace.inference import lockstep
+from weightspace.inference.orbit.metric import Metric
 from weightspace.inference.sampler import select
 from weightspace.network.layers import Params, squared_norms
 from weightspace.targets.density import Density
 
-_MOST_STEPS = 400
+_FEWEST_STEPS, _MOST_STEPS = 5, 400
 _CROSSINGS = 2.0
 _DIVERGENCE_COST = 15.0  # in rejections
 _REFIT = 30  # leapfrog steps between updates of the output layer, each of which costs several
@@ -41,8 +42,7 @@ class Tuning:
 
     @staticmethod
     def start(density: Density, params: Params, warmup: int, target: float, steps: int | None) -> "Tuning":
-        gains = len(params.layers) - 1 + params.layers[-1].shape[1] + (params.log_noise is not None)
-        log_gains = np.full(gains, np.log(density.precision))
+        log_gains = np.full(Metric.gains_for(params), np.log(density.precision))
         moments = np.zeros((3, sum(a.shape[1] for a in params.layers[:-1]) or params.layers[0].size))
         return Tuning(np.log(0.1), log_gains, moments, float(steps or 10), steps is None, target, warmup)
 
@@ -93,9 +93,9 @@ class Tuning:
         news = jnp.nan_to_num(jnp.stack([value, (value - self.moments[0]) ** 2 * (t > 1), speed**2]))
         moments = self.moments + weight * (news - self.moments)
         crossing = jnp.sqrt(jnp.max(moments[1] / (moments[2] + 1e-30)))
-        steps = jnp.clip(_CROSSINGS * crossing / jnp.exp(shared), 3, jnp.minimum(_MOST_STEPS, 10 + 2 * t))
+        steps = jnp.clip(_CROSSINGS * crossing / jnp.exp(shared), _FEWEST_STEPS, jnp.minimum(_MOST_STEPS, 10 + 2 * t))
         if lockstep.active():  # each chain's wish is bounded, so a broken one cannot spoil the others'
-            steps = lockstep.mean(jnp.nan_to_num(steps, nan=3))
+            steps = lockstep.mean(jnp.nan_to_num(steps, nan=_FEWEST_STEPS))
         steps = jnp.where(self.adapts_steps, steps, self.steps)
 
         tuned = replace(self, log_step_size=log_step_size, log_gains=log_gains, moments=moments, steps=steps)
