@@ -71,6 +71,7 @@ def test_resuming_gives_one_longer_run_here_and_in_a_new_process(tmp_path):
         (lambda fit: ws.sample(MODEL, X, Y, resume=fit, sampler=ws.NUTS()), "sampler=.*NUTS"),
         (lambda fit: ws.sample(MODEL, X, Y, resume=fit[:, 5:]), "holds no sampler's state"),
         (lambda fit: ws.sample(MODEL, X, Y, resume=ws.balance(fit)), "holds no sampler's state"),
+        (lambda fit: ws.sample(MODEL, X, Y, resume=replace(fit, state=fit.state | {"keys": X})), "not fit .* at keys"),
     ],
 )
 def test_another_run_is_refused(fit, call, message):

@@ -135,6 +135,7 @@ def spoiled(array, value):
         (lambda: ws.Model(hidden=(4,), prior_scale=0), "prior_scale must be positive"),
         (lambda: ws.Model(hidden=(4,), activation="step"), "activation must be one of"),
         (lambda: ws.Gaussian(-1), "noise must be positive"),
+        (lambda: ws.Heteroscedastic(floor=-1), "floor must be non-negative"),
         (lambda: ws.SGLD(step_size=0), "step_size must be positive"),
         (lambda: ws.NUTS(target_acceptance=1), "target_acceptance must be between"),
         (lambda: ws.simulate(ws.teacher(), n=0), "n must be at least 1"),

@@ -47,16 +47,26 @@ def report(draws: Draws, target: Target) -> None:
 
 def _collapse(draws: Draws, target: Target, *, troubled: bool) -> str | None:
     """Words for a learned noise that is next to nothing, or is small in a run with other problems."""
-    rows = target.density.rows
-    if rows is None or draws.noise is None or not target.architecture.likelihood.learns_noise:
+    rows, likelihood = target.density.rows, target.architecture.likelihood
+    if rows is None or likelihood.classifies or likelihood.known_noise:
         return None
-    least, spread = np.fmin.reduce(draws.noise[:, -1]), rows.yt[:, : rows.count].std(axis=1).max()
+    last, spread = draws[:, -1], rows.yt[:, : rows.count].std(axis=1).max()
+    if likelihood.learns_noise:
+        noises = last.noise
+        advice = (
+            "If the targets have no noise it collapses towards zero, and no setting of the sampler helps:"
+            " give it, as in Gaussian(0.01)."
+        )
+    elif troubled:
+        with np.errstate(invalid="ignore", over="ignore"):
+            noises = likelihood.spread(last.predict(rows.xt[: last.inputs, : rows.count].T), None)
+        advice = f"That is at single rows. Give it a floor, as in Heteroscedastic(floor={0.05 * spread:.1g})."
+    else:
+        return None
+    least = np.fmin.reduce(np.ravel(noises))
     if not least < (1e-2 if troubled else 1e-4) * (spread or 1.0):
         return None
-    return (
-        f"The learned noise fell to {least:.1g}, where y has a standard deviation of {spread:.2g}. If the targets have"
-        " no noise it collapses towards zero, and no setting of the sampler helps: give it, as in Gaussian(0.01)."
-    )
+    return f"The learned noise fell to {least:.1g}, where y has a standard deviation of {spread:.2g}. {advice}"
 
 
 def _far_below(lp: np.ndarray, usable: np.ndarray) -> np.ndarray:

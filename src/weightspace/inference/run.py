@@ -155,8 +155,10 @@ def restore(source: str, draws: Draws, target: Target, sampler: Sampler) -> Run:
     target = replace(target, architecture=replace(own, target_names=own.target_names or draws.target_names))
     keys = np.zeros((settings.chains, 2), np.uint32)
     like = chains.start(sampler, target, jax.tree.map(lambda a: a[:, 0], zeros), keys, settings.warmup)
-    leaves = [(draws.state or {})[name] for name in _named_leaves(like)]
-    moment = jax.tree.unflatten(jax.tree.structure(like), leaves)
+    state, wanted = draws.state or {}, _named_leaves(like)
+    if unfit := [name for name, leaf in wanted.items() if name not in state or state[name].shape != leaf.shape]:
+        raise ValueError(f"{source} has a state that does not fit {sampler}, at {unfit[0]}. Pass the draws as init=")
+    moment = jax.tree.unflatten(jax.tree.structure(like), [state[name] for name in wanted])
     moment = moment._replace(transitions=int(moment.transitions))
     kept = max(0, moment.transitions - settings.warmup) // settings.thin
     if draws.shape != (settings.chains, max(kept, 1)):
