@@ -2,18 +2,16 @@
 
     python benchmarks/uci.py FOLDER --bde PYTHON
 
-Writes book/data/uci.csv, and resumes if it was stopped. WEIGHTSPACE_EFFORT lengthens the runs on concrete. The process
-holds itself to one core where the system allows it. `seconds` is the CPU time of compiling, fitting and predicting.
+Writes book/data/uci.csv, and resumes if it was stopped. Run it on an idle machine. WEIGHTSPACE_EFFORT lengthens the
+runs on concrete. `seconds` is the CPU time of compiling, fitting and predicting, and `wall` the time on the clock.
 """
 
 import argparse
-import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
-import warnings
 from functools import partial
 from pathlib import Path
 
@@ -29,6 +27,9 @@ from common import DATA, EFFORT, finished, rounded, verdict
 
 # The shape, and Σ i·y_i / n², which tells a reordered copy from the standard one.
 FILES = {"concrete": ((1030, 9), 16.3921), "airfoil": ((1503, 6), 62.6885)}
+# The floors and airfoil's tanh were chosen on rows held out of the training rows.
+NOISES = {"one noise": ws.Gaussian(), "input-dependent noise": ws.Heteroscedastic(floor=0.05)}
+AIRFOIL_FLOOR, AIRFOIL_ACTIVATIONS = 0.03, ("relu", "tanh")
 
 
 def load(folder: Path, name: str) -> np.ndarray:
@@ -83,35 +84,34 @@ def scores(mean: np.ndarray, noise: np.ndarray, y: np.ndarray, unit: float = 1.0
 
 
 def judged(fit: ws.Draws, x: np.ndarray, y: np.ndarray, began: float, unit: float = 1.0) -> dict:
-    mean = fit.predict(x)[..., 0]
+    f = fit.predict(x)
+    mean, noise = fit.likelihood.mean(f)[..., 0], fit.likelihood.spread(f, fit.noise)[..., 0]
     row = {"seconds": time.process_time() - began, "steps": fit.stats["n_steps"].mean()}
-    row |= {"divergence_rate": fit.stats["divergence_rate"].mean(), "noise": unit * fit.noise.mean()}
-    return row | scores(mean, fit.noise[..., None], y, unit) | verdict(fit, x, median=True)
+    row |= {"divergence_rate": fit.stats["divergence_rate"].mean(), "noise": unit * np.median(noise)}
+    return row | scores(mean, noise, y, unit) | verdict(fit, x, median=True)
 
 
-def concrete(table: np.ndarray, *, split: int, chains: int, warmup: int, draws: int, **_) -> dict:
+def concrete(
+    table: np.ndarray, *, method: str, width: int, split: int, chains: int, warmup: int, draws: int, **_
+) -> dict:
     train, test = concrete_split(table, split)
     x, y, x_test, y_test = standardised(train, test)
-    began = time.process_time()
-    fit = ws.sample(ws.Model(hidden=(50,)), x, y, chains=chains, warmup=warmup, draws=draws, key=split)
-    return judged(fit, x_test, y_test, began, unit=train[:, -1].std())
+    model, began, clock = ws.Model(hidden=(width,), likelihood=NOISES[method]), time.process_time(), time.perf_counter()
+    fit = ws.sample(model, x, y, chains=chains, warmup=warmup, draws=draws, key=split)
+    return judged(fit, x_test, y_test, began, unit=train[:, -1].std()) | {"wall": time.perf_counter() - clock}
 
 
-def airfoil(table: np.ndarray, *, chains: int, budget: float, **_) -> dict:
-    """As many transitions as fit in `budget` seconds, by a short trial that counts against it. A third warm up."""
+def airfoil(table: np.ndarray, *, activation: str, chains: int, warmup: int, budget: float, **_) -> dict:
+    """Draws are added, ten at a time, while another ten and the predictions would still fit in `budget` seconds."""
     x, y, x_test, y_test = airfoil_split(table)
     began = time.process_time()
-    posterior, sampler = ws.Model(hidden=(16,) * 4).posterior(x, y), ws.OrbitHMC(steps=400)
-    ensemble = ws.optimize(posterior, members=chains, key=0)
-    run = partial(ws.sample, posterior, sampler=sampler, init=ensemble, key=1)
-    with warnings.catch_warnings(action="ignore"):  # runs this short diverge
-        run(warmup=1, draws=1)  # compiles
-        trial = time.process_time()
-        run(warmup=11, draws=1)
-    now = time.process_time()
-    length = int(0.97 * (budget - (now - began)) / ((now - trial) / 12))
-    lengths = {"warmup": length // 3, "draws": length - length // 3}
-    return lengths | judged(run(**lengths), x_test, y_test, began)
+    model = ws.Model(hidden=(16,) * 4, activation=activation, likelihood=ws.Heteroscedastic(floor=AIRFOIL_FLOOR))
+    run = partial(ws.sample, model, x, y, sampler=ws.OrbitHMC(steps=300), chains=chains, warmup=warmup, draws=10)
+    fit, last = run(), 0.0
+    while (now := time.process_time()) + 1.5 * last < began + budget:
+        fit = run(resume=fit)
+        last = time.process_time() - now
+    return {"draws": fit.shape[1]} | judged(fit, x_test, y_test, began)
 
 
 def airfoil_bde(table: np.ndarray, python: str, *, chains: int, warmup: int, **_) -> dict:
@@ -155,19 +155,23 @@ def main() -> None:
     probe = [arguments.bde, "-c", "import importlib.util as u; raise SystemExit(not u.find_spec('bde'))"]
     if not shutil.which(arguments.bde) or subprocess.run(probe, check=False).returncode:
         parser.error(f"{arguments.bde} is not a Python interpreter with the package sklearn-contrib-bde")
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 
-    def run(function: partial, data: str, method: str, settings: list[dict]) -> list[dict]:
-        return finished(function, [{"data": data, "method": method} | cell for cell in settings], "uci")
+    def run(function: partial, data: str, settings: list[dict]) -> list[dict]:
+        return finished(function, [{"data": data} | cell for cell in settings], "uci")
 
-    table, members = tables["airfoil"], {"chains": 10, "warmup": 50_000}
-    (line,) = run(partial(airfoil_linear, table), "airfoil", "least squares", [{}])
-    (peer,) = run(partial(airfoil_bde, table, arguments.bde), "airfoil", "bde", [members])
-    (ours,) = run(partial(airfoil, table), "airfoil", "weightspace", [{"chains": 10, "budget": peer["seconds"]}])
-    ours["difference_error"] = paired(ours, peer)
-    splits = ws.study.grid(split=range(20), chains=[4], warmup=[200 * EFFORT], draws=[600 * EFFORT])
-    rows = [*run(partial(concrete, tables["concrete"]), "concrete", "weightspace", splits), ours, peer, line]
+    table, grid = tables["airfoil"], ws.study.grid
+    (line,) = run(partial(airfoil_linear, table), "airfoil", [{"method": "least squares"}])
+    members = {"method": "bde", "activation": "relu", "chains": 10, "warmup": 50_000}
+    (peer,) = run(partial(airfoil_bde, table, arguments.bde), "airfoil", [members])
+    same = {"method": "weightspace", "chains": 10, "warmup": 200, "budget": peer["seconds"]}
+    ours = run(partial(airfoil, table), "airfoil", [same | {"activation": name} for name in AIRFOIL_ACTIVATIONS])
+    rows = [*(row | {"difference_error": paired(row, peer)} for row in ours), peer, line]
+
+    fit = partial(concrete, tables["concrete"])
+    lengths = {"chains": [4], "warmup": [150 * EFFORT], "draws": [600 * EFFORT]}
+    rows += run(fit, "concrete, widths", grid(method=["one noise"], width=[256, 64, 16], split=range(5), **lengths))
+    lengths = {"chains": [8], "warmup": [100 * EFFORT], "draws": [150 * EFFORT]}
+    rows += run(fit, "concrete", grid(method=[*NOISES], width=[50], split=range(20), **lengths))
     rows = [rounded({name: value for name, value in row.items() if name != "squares"}) for row in rows]
     command = "python benchmarks/uci.py FOLDER --bde PYTHON"
     ws.study.Results(rows, []).save(DATA / "uci.csv", command=command, effort=EFFORT)

@@ -5,6 +5,7 @@
 The other settings are those of the airfoil benchmark in bde's paper, which has 10 members and 50,000 warm-up steps.
 """
 
+import os
 import sys
 import time
 from importlib import metadata
@@ -16,6 +17,8 @@ from bde.loss import GaussianNLL
 
 if __name__ == "__main__":
     rows, (seed, members, warmup) = np.load(sys.argv[1]), map(int, sys.argv[3:])
+    if hasattr(os, "sched_setaffinity"):  # on one core, no CPU time goes to threads that wait for each other
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     # bde calls Python at every warm-up step to move a progress bar. That costs time and changes no draw.
     jax.debug.callback = lambda *args, **kwargs: None
     began = time.process_time()
