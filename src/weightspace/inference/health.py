@@ -51,7 +51,7 @@ def _collapse(draws: Draws, target: Target, *, troubled: bool) -> str | None:
     if rows is None or likelihood.classifies or likelihood.known_noise:
         return None
     last, spread = draws[:, -1], rows.yt[:, : rows.count].std(axis=1).max()
-    if likelihood.learns_noise:
+    if last.noise is not None:
         noises = last.noise
         advice = (
             "If the targets have no noise it collapses towards zero, and no setting of the sampler helps:"
