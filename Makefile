@@ -29,7 +29,7 @@ test: $(READY)
 	$(BIN)/pytest -n $(WORKERS) --dist loadfile --nbval-lax --nbval-current-env src tests book
 
 test-estimators: $(READY)  ## scikit-learn's own checks, which compile for dozens of shapes
-	WEIGHTSPACE_SLOW=1 $(BIN)/pytest tests/test_estimators.py -k own_checks
+	WEIGHTSPACE_SLOW=1 $(BIN)/pytest tests/estimators -k own_checks
 
 test-gpu: $(READY)
 	@$(BIN)/python -c "import jax, sys; jax.default_backend() == 'gpu' or sys.exit('JAX finds no GPU: see the README.')"

@@ -51,7 +51,7 @@ def network(x: jax.Array, y: jax.Array, model: ws.Model) -> None:
     if classifies:
         numpyro.sample("y", dist.Categorical(logits=h), obs=y.astype(int))
     else:
-        sigma = model.likelihood.known_noise or numpyro.sample("sigma", dist.HalfNormal())
+        sigma = model.likelihood.known.get("noise") or numpyro.sample("sigma", dist.HalfNormal())
         numpyro.sample("y", dist.Normal(h, sigma), obs=y)
 
 
@@ -62,7 +62,7 @@ def numpyro_nuts(case: Case, key: int) -> tuple[ws.Draws, float]:
     }
     arrays = {name: a[:, 0] for name, a in arrays.items() if a is not None}
     init = {name: a[..., 0] if a.shape[-1] == 1 else a for name, a in arrays.items()}
-    if case.model.likelihood.learns_noise:
+    if "noise" in case.model.likelihood.learned:
         init["sigma"] = np.log(starts.noise[:, 0])
     kernel = NUTS(partial(network, model=case.model))
     mcmc = MCMC(kernel, num_warmup=warmup, num_samples=draws, num_chains=starts.shape[0], progress_bar=False)

@@ -21,6 +21,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import train_test_split
 
 import weightspace as ws
+from weightspace.draws.draws import likelihood_values
 
 sys.path.append(str(Path(__file__).parents[1] / "studies"))
 from common import DATA, EFFORT, finished, rounded, verdict
@@ -85,7 +86,7 @@ def scores(mean: np.ndarray, noise: np.ndarray, y: np.ndarray, unit: float = 1.0
 
 def judged(fit: ws.Draws, x: np.ndarray, y: np.ndarray, began: float, unit: float = 1.0) -> dict:
     f = fit.predict(x)
-    mean, noise = fit.likelihood.mean(f)[..., 0], fit.likelihood.spread(f, fit.noise)[..., 0]
+    mean, noise = fit.likelihood.mean(f)[..., 0], np.sqrt(fit.likelihood.variance(f, likelihood_values(fit)))[..., 0]
     row = {"seconds": time.process_time() - began, "steps": fit.stats["n_steps"].mean()}
     row |= {"divergence_rate": fit.stats["divergence_rate"].mean(), "noise": unit * np.median(noise)}
     return row | scores(mean, noise, y, unit) | verdict(fit, x, median=True)

@@ -67,6 +67,11 @@ def cases(whole_grid: bool) -> Iterator[tuple[str, ws.Posterior, int]]:
         on_noise(927, 8, hidden=(50,), activation="tanh", likelihood=ws.Heteroscedastic()),
         4,
     )
+    yield (
+        "learned scales, Student-t",
+        on_noise(354, 10, hidden=(64,), prior_scale="learned", likelihood=ws.StudentT()),
+        4,
+    )
     yield "linear", on_noise(64, 3, hidden=(2,), bias=False, activation="identity", likelihood=ws.Gaussian(1.0)), 1
     yield "tube", on_grid(1024, 6).tube(TEACHER, [0, 1, 2, 3, 4, 0]), 4
     yield "population, float64", paper(10).population(TEACHER, n=4096), 4
@@ -78,8 +83,8 @@ def compiled(posterior: ws.Posterior, method: str, count: int, **options: bool) 
     target = target_of(posterior)
     density = devices.density_for(target, devices.Group(np.arange(count), card, lockstep=True))
     own = target.architecture
-    starts = target.cast(Params(tuple(np.zeros((count, *shape)) for shape in own.shapes)))
-    starts = starts._replace(log_noise=np.zeros(count, target.dtype) if own.likelihood.learns_noise else None)
+    layers = tuple(np.zeros((count, *shape)) for shape in own.shapes)
+    starts = target.cast(Params(layers, *own.usual_hyperparameters((count,))))
     keys = np.zeros((count, 2), np.uint32)
     if (sampler := SAMPLERS[method]) is None:
         function, args = adam.ascend, ((density, np.int32(1), np.float32(1)), (starts, keys))

@@ -45,7 +45,7 @@ jobs:
         include:
           - name: lowest versions
             python: "3.11"
-            check: --lowest src tests/*/ tests/test_continual.py tests/test_estimators.py tests/test_release.py tests/test_theory.py book
+            check: --lowest src tests/*/ tests/test_continual.py tests/test_release.py tests/test_theory.py book
           - name: a copy of Colab
             python: "3.12"
             check: --colab book/*.ipynb

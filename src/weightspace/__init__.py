@@ -24,7 +24,7 @@ from weightspace.inference.orbit.kernel import OrbitHMC
 from weightspace.inference.runner import sample
 from weightspace.inference.sgld import SGLD
 from weightspace.network.activations import LeakyReLU
-from weightspace.network.likelihoods import Categorical, Gaussian, Heteroscedastic
+from weightspace.network.likelihoods import Categorical, Gaussian, Heteroscedastic, NegativeBinomial, StudentT
 from weightspace.targets.model import Model
 from weightspace.targets.posterior import Posterior
 from weightspace.targets.teachers import simulate, teacher
@@ -44,10 +44,12 @@ __all__ = [
     "Heteroscedastic",
     "LeakyReLU",
     "Model",
+    "NegativeBinomial",
     "OrbitHMC",
     "Posterior",
     "Predictive",
     "Shares",
+    "StudentT",
     "Uncertainty",
     "WidthCurve",
     "align",

@@ -19,6 +19,7 @@ from weightspace.draws.draws import (
     check_activation,
     check_finite,
     likelihood_of,
+    likelihood_values,
     read_inputs,
     to_layers,
 )
@@ -197,9 +198,7 @@ def _passes(anchor: Draws, x: ArrayLike) -> tuple[list[np.ndarray], list[np.ndar
     A pass gives a slope g for every z. Summed over passes, ggᵀ is a row's Fisher information for z.
     """
     layers, h, activation = _layers(anchor), read_inputs(anchor, x), activation_of(anchor)
-    likelihood, noise = likelihood_of(anchor), None if anchor.noise is None else anchor.noise[0, 0]
-    if likelihood.has_noise and noise is None:
-        raise ValueError("the anchor needs a likelihood: import it with likelihood=Gaussian(noise) or Categorical(k)")
+    likelihood, values = likelihood_of(anchor), {name: a[0, 0] for name, a in likelihood_values(anchor).items()}
     inputs, sums = [], []
     for layer, bias in zip(layers, anchor.biases, strict=True):
         inputs.append(h if bias is None else np.column_stack([h, np.ones(len(h))]))
@@ -207,7 +206,7 @@ def _passes(anchor: Draws, x: ArrayLike) -> tuple[list[np.ndarray], list[np.ndar
         h = activation.in_numpy(sums[-1].copy())
 
     def backward(output: int) -> list[np.ndarray]:
-        slopes = [likelihood.score(sums[-1], noise, output)]
+        slopes = [likelihood.score(sums[-1], values, output)]
         for layer, z in zip(layers[:0:-1], sums[-2::-1], strict=True):
             slopes.insert(0, slopes[0] @ layer[: z.shape[1]].T * activation.derivative(z))
         return slopes

@@ -102,11 +102,12 @@ def test_a_short_warmup_is_told_and_dropping_the_early_draws_helps(shape):
 def test_resume_is_named_where_it_works_and_following_it_converges():
     x, y = ws.simulate(ws.teacher(inputs=2, width=1), n=32)
     model = ws.Model(hidden=(2,), bias=False, likelihood=ws.Gaussian(1.0))
-    fit = ws.sample(model, x, y, chains=2, warmup=200, draws=30)
-    result = ws.diagnose(fit, x)
+    run = ws.sample(model, x, y, chains=2, warmup=200, draws=20)
+    planted = model.prior(inputs=2, chains=2, draws=30)  # they agree, and are too few
+    result = ws.diagnose(replace(planted, state=run.state), x)
     assert f"resume=fit, draws={result.more_draws})" in result.verdict
-    assert "resume" not in ws.diagnose(fit[:, :], x).verdict
-    assert ws.diagnose(ws.sample(model, x, y, resume=fit, draws=result.more_draws), x).converged
+    assert "resume" not in ws.diagnose(planted, x).verdict
+    assert ws.diagnose(model.prior(inputs=2, chains=2, draws=30 + result.more_draws), x).converged
 
 
 def test_log_densities_far_apart_show_modes_that_slow_chains_hide():

@@ -38,24 +38,42 @@ def fit(tmp_path_factory):
 def test_columns_are_matched_by_name(fit, name):
     expected = CALLS[name](fit, X.to_numpy(), Y.to_numpy())
     np.testing.assert_allclose(CALLS[name](fit, X[list("cab")], Y[list("vu")]), expected, rtol=1e-5, atol=1e-6)
-    with pytest.warns(UserWarning, match=r"columns \['a', 'b', 'z'\], but the network was fitted to"):
-        renamed = CALLS[name](fit, X.rename(columns={"c": "z"}), Y)
-    np.testing.assert_allclose(renamed, expected, rtol=1e-5, atol=1e-6)
+    with pytest.raises(ValueError, match=r"columns \['a', 'b', 'z'\], but the network was fitted to"):
+        CALLS[name](fit, X.rename(columns={"c": "z"}), Y)
 
 
-def test_networks_fitted_to_other_columns_get_a_warning(fit):
+def test_networks_fitted_to_other_columns_are_refused(fit):
     posterior = MODEL.posterior(X[list("cab")], Y)
-    with pytest.warns(UserWarning, match="but draws was fitted to"):
+    with pytest.raises(ValueError, match="but draws was fitted to"):
         posterior.log_density(fit)
-    with pytest.warns(UserWarning, match="but the anchor was fitted to"):
+    with pytest.raises(ValueError, match="but the anchor was fitted to"):
         ws.continual.fisher(fit[0, 0], X).apply(posterior)
 
 
 @pytest.mark.parametrize("call", [lambda fit, x, y: MODEL.posterior(x, y), CALLS["lppd"], CALLS["width_curve"]])
-def test_a_shuffled_index_gets_a_warning_and_an_unrelated_one_does_not(fit, call):
-    with pytest.warns(UserWarning, match="rows are paired by position"):
+def test_a_shuffled_index_is_refused_and_an_unrelated_one_is_not(fit, call):
+    with pytest.raises(ValueError, match="in another order"):
         call(fit, X, Y.sample(frac=1, random_state=0))
     call(fit, X.set_axis(range(100, 140)), Y)
+
+
+DAYS = pd.date_range("2024-01-01", periods=3)
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        DAYS,
+        DAYS.to_numpy(),
+        DAYS.tz_localize("UTC").to_frame(),
+        pd.Series(DAYS - DAYS[0]),
+        [*DAYS.to_numpy()],
+        [[d] for d in DAYS.to_numpy()],
+    ],
+)
+def test_dates_are_refused_as_their_unit_is_arbitrary(dates):
+    with pytest.raises(ValueError, match="x has dates or durations"):
+        MODEL.posterior(dates, np.arange(3.0))
 
 
 def test_messages_name_the_cause(fit):

@@ -77,7 +77,7 @@ def test_a_classifier_has_labels_and_their_log_probabilities():
 def test_a_row_with_several_targets_is_one_observation():
     draws = replace(ws.Model(hidden=(4,)).prior(inputs=3, outputs=2, chains=2, draws=5), input_names=tuple("abc"))
     data = draws.to_arviz(pd.DataFrame(X, columns=list("abc"))[list("cab")], X[:, :2])
-    expected = stats.norm(draws.predict(X), draws.noise[..., None, None]).logpdf(X[:, :2]).sum(axis=-1)
+    expected = stats.norm(draws.predict(X), draws.noise[:, :, None]).logpdf(X[:, :2]).sum(axis=-1)
     np.testing.assert_allclose(data.log_likelihood["y"], expected)
     np.testing.assert_array_equal(data.observed_data["y"], X[:, :2])
 

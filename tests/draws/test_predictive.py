@@ -21,7 +21,7 @@ def test_regression_against_its_definition(likelihood, chunk, monkeypatch):
     draws = ws.Model(hidden=(3,), likelihood=likelihood).prior(inputs=2, outputs=outputs, chains=2, draws=5)
     f = draws.predict(X)
     sd = {"log_sd": np.exp(f[..., 2:]), "log_variance": np.exp(f[..., 2:] / 2)}.get(getattr(likelihood, "scale", ""))
-    parts = stats.norm(f[..., :2], draws.noise[..., None, None] if sd is None else sd)
+    parts = stats.norm(f[..., :2], draws.noise[:, :, None] if sd is None else sd)
     p = draws.predictive(X)
     np.testing.assert_allclose(p.mean, parts.mean().mean(axis=(0, 1)))
     np.testing.assert_allclose(p.epistemic, parts.mean().var(axis=(0, 1)).sum(axis=1))
@@ -30,6 +30,25 @@ def test_regression_against_its_definition(likelihood, chunk, monkeypatch):
         lower, upper = p.interval(level)
         np.testing.assert_allclose(parts.cdf(lower).mean(axis=(0, 1)), (1 - level) / 2, rtol=1e-5)
         np.testing.assert_allclose(parts.sf(upper).mean(axis=(0, 1)), (1 - level) / 2, rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(9,), (9, 1), (9, 2)])
+def test_results_have_the_shape_of_the_y_that_was_fitted(shape, tmp_path):
+    y = np.random.default_rng(1).normal(size=shape)
+    ws.optimize(ws.Model(hidden=()), X, y, restarts=1, steps=20).save(tmp_path / "fit.nc")
+    p = ws.load(tmp_path / "fit.nc").predictive(X)
+    assert {a.shape for a in (p.mean, p.std, p.error, *p.interval())} == {shape}
+    assert {a.shape for a in (p.epistemic, p.aleatoric, p.log_density(y))} == {(9,)}
+
+
+@pytest.mark.parametrize(
+    "likelihood", [ws.Heteroscedastic(), ws.Heteroscedastic("softplus", 0.1), ws.NegativeBinomial()]
+)
+def test_results_are_finite_far_from_the_data(likelihood):
+    p = ws.Model(hidden=(3,), likelihood=likelihood).prior(inputs=2, chains=2, draws=5).predictive(1e4 * X)
+    lower, upper = p.interval(0.9)
+    assert np.isfinite([lower, upper, p.mean, p.std]).all()
+    assert np.all(lower <= upper)
 
 
 def test_a_classifiers_entropy_is_split():
@@ -59,7 +78,7 @@ def test_the_error_matches_the_scatter_of_reruns(chains, offset):
 def test_the_error_is_large_only_at_the_rows_where_chains_disagree():
     draws = linear_chains(0, 4, 0.0)
     draws.weights[0][2, :, :5] += 4
-    error = draws.predictive(np.eye(50)).error[:, 0]
+    error = draws.predictive(np.eye(50)).error
     assert error[:5].min() > 4 * error[5:].max()
 
 
@@ -71,12 +90,12 @@ def test_intervals_cover_data_drawn_from_the_prior_and_errors_match_real_reruns(
         init = model.prior(inputs=2, chains=4, key=1000 + seed)
         options = {"sampler": ws.OrbitHMC(target_acceptance=0.95, steps=20), "warmup": 150, "draws": 100}
         fit = ws.sample(model, x[:12], y[:12], init=init, key=seed, **options)
-        p, truth = fit.predictive(x[12:]), y[12:, None]
+        p, truth = fit.predictive(x[12:]), y[12:]
         covered.append([np.mean((lower < truth) & (truth < upper)) for lower, upper in map(p.interval, (0.5, 0.9))])
-        lower, upper = np.quantile(fit.predict(x[12:]), [0.05, 0.95], axis=(0, 1))
+        lower, upper = np.quantile(fit.predict(x[12:])[..., 0], [0.05, 0.95], axis=(0, 1))
         without_noise.append(np.mean((lower < truth) & (truth < upper)))
         one, other = fit[:2].predictive(x[12:]), fit[2:].predictive(x[12:])
-        ratios.append([np.mean(a / p.epistemic[:, None]) for a in ((one.mean - other.mean) ** 2, one.error**2)])
+        ratios.append([np.mean(a / p.epistemic) for a in ((one.mean - other.mean) ** 2, one.error**2)])
     coverage = ws.estimate(np.array(covered)[:, None])
     assert coverage.agrees([0.5, 0.9])
     assert not coverage.agrees([0.5, 0.8])
@@ -98,7 +117,7 @@ def test_the_predictions_of_all_draws_are_never_held_at_once(monkeypatch):
 def test_what_a_distribution_lacks_is_named():
     network = ws.teacher(inputs=2)
     p = network.predictive(X)
-    assert np.isnan([p.error[:, 0], p.aleatoric]).all()
+    assert np.isnan([p.error, p.aleatoric, p.std]).all()
     with pytest.raises(ValueError, match="noise is not known"):
         p.interval()
     with pytest.raises(ValueError, match="only a classifier"):

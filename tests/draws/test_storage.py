@@ -37,7 +37,18 @@ FULL = ws.Draws(  # every field of format 2; draws_v2.nc holds it
     caveats=("unadjusted", "one start"),
     input_names=("größe", "a/b"),
     target_names=("y",),
+    column_target=True,
     state={"count": np.array(7), "a.0.keys": np.array([[1, 2**32 - 1]], "u4"), "empty": np.zeros((1, 0), bool)},
+)
+NEWER = replace(  # with what format 3 added; draws_v3.nc holds it
+    FULL,
+    likelihood=ws.StudentT(),
+    prior_scale="learned",
+    noise=np.array([[[1.0, 2.0], [3.0, 4.0]]]),
+    hyperparameters={"excess_degrees": np.full((1, 2, 2), 5.0), "input_scale": np.array([[[1.0, 0.5], [2.0, 0.25]]])},
+    target_names=("u", "v"),
+    column_target=False,
+    standardisation=((10.0, 20.0), (3.0, 0.0)),
 )
 
 
@@ -52,6 +63,7 @@ def assert_same(a, b):
     [
         DEEP,
         FULL,
+        NEWER,
         replace(DEEP, stats={"divergence_rate": np.zeros((2, 5)), "diverging": np.ones((2, 5), bool)}),
         replace(DEEP, likelihood=ws.Gaussian(0.3), prior_scale=np.float32(1)),
         replace(DEEP, biases=(None, DEEP.biases[1], None), likelihood=None),
@@ -75,6 +87,10 @@ def test_a_version_1_file_opens():
 
 def test_a_version_2_file_opens():
     assert_same(ws.load(DATA / "draws_v2.nc"), FULL)
+
+
+def test_a_version_3_file_opens():
+    assert_same(ws.load(DATA / "draws_v3.nc"), NEWER)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no limit on the size of files")
@@ -182,8 +198,8 @@ def test_bad_files_get_clear_errors(tmp_path):
     with pytest.raises(ValueError, match=r"not written by Draws\.save"):
         ws.load(tmp_path / "foreign.nc")
     with h5py.File(shutil.copy(good, tmp_path / "newer.nc"), "r+") as file:
-        file.attrs["format_version"] = 3
-    with pytest.raises(ValueError, match="format version 3, newer than 2"):
+        file.attrs["format_version"] = 4
+    with pytest.raises(ValueError, match="format version 4, newer than 3"):
         ws.load(tmp_path / "newer.nc")
     with pytest.raises(FileNotFoundError, match="there is no file"):
         ws.load(tmp_path / "none.nc")

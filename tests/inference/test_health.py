@@ -1,27 +1,43 @@
-"""Warnings that name the cause."""
+"""Warnings that name the cause. The draws are planted, because whether a short run goes wrong depends on its key."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import weightspace as ws
+from weightspace.draws.advice import Advice
+from weightspace.inference import health
+from weightspace.targets.posterior import target_of
+
+X, Y = ws.simulate(ws.teacher(inputs=2, width=1), n=40, noise=0.3)
 
 
-def test_noise_free_targets_are_named_as_the_cause():
-    x, y = ws.simulate(ws.teacher(inputs=2, width=1), n=40, noise=0)
-    with pytest.warns(UserWarning, match=r"^The learned noise fell to .* no noise .*Gaussian\(0.01\)"):
-        fit = ws.sample(ws.Model(hidden=(2,)), x, y, chains=2, draws=50)
-    assert "no noise" in ws.diagnose(fit, x).verdict
-    x, y = ws.simulate(ws.teacher(inputs=2, width=1), n=40, noise=0.3)
-    fit = ws.sample(ws.Model(hidden=(2,)), x, y, sampler=ws.OrbitHMC(target_acceptance=0.9), chains=2, draws=50)
-    assert "no noise" not in ws.diagnose(fit, x).verdict
+def report(draws, divergent):
+    """What `sample` would say if it had made these draws, with this share of divergent transitions."""
+    stats = {"lp": np.zeros(draws.shape), "divergence_rate": np.full(draws.shape, divergent)}
+    posterior = ws.Model(hidden=(2,), likelihood=draws.likelihood).posterior(X, Y)
+    health.report(replace(draws, stats=stats), target_of(posterior), Advice())
 
 
-def test_a_noise_that_collapses_on_repeated_rows_is_named_and_a_floor_cures_it():
-    x, y = ws.simulate(ws.teacher(inputs=2, width=1), n=32, noise=0.3)
-    x, y = np.r_[x, [[4.0, 4.0]] * 8], np.r_[y, [1.0] * 8]
-    options = {"sampler": ws.OrbitHMC(steps=50), "chains": 2, "warmup": 300, "draws": 200}
-    with pytest.warns(UserWarning, match=r"^The learned noise fell to .* single rows.*Heteroscedastic\(floor="):
-        ws.sample(ws.Model(hidden=(4,), likelihood=ws.Heteroscedastic()), x, y, **options)
-    fit = ws.sample(ws.Model(hidden=(4,), likelihood=ws.Heteroscedastic(floor=0.2)), x, y, **options)
-    assert fit.stats["divergence_rate"].mean() < 0.02
-    assert 0.2 <= fit.predictive(x).aleatoric.min() ** 0.5 < 0.3
+def test_a_tiny_noise_is_named_as_the_cause():
+    draws = ws.Model(hidden=(2,)).prior(inputs=2, chains=2, draws=30)  # too few to converge
+    tiny, small, usual = (replace(draws, noise=np.full(draws.shape, share * Y.std())) for share in (1e-5, 1e-3, 0.3))
+    for fit, divergent in ((tiny, 0.0), (small, 0.1)):
+        with pytest.warns(UserWarning, match=r"^The learned noise fell to .* no noise.*Gaussian\(0.01\)"):
+            report(fit, divergent)
+    report(small, 0.0)  # which does not warn
+    with pytest.warns(UserWarning, match=r"^After warm-up, 10.0% of transitions diverged"):
+        report(usual, 0.1)
+    assert "no noise" in ws.diagnose(tiny, X).verdict
+    assert "no noise" not in ws.diagnose(usual, X).verdict
+
+
+@pytest.mark.parametrize(("floor", "start"), [(0.0, r"The learned noise fell .* single rows.*floor="), (0.2, "After")])
+def test_a_noise_that_collapses_at_single_rows_is_named_and_a_floor_cures_it(floor, start):
+    draws = ws.Model(hidden=(2,), likelihood=ws.Heteroscedastic(floor=floor)).prior(inputs=2, chains=2, draws=30)
+    draws.weights[0][:], draws.biases[0][:] = np.eye(2), 0
+    draws.weights[1][..., 1], draws.biases[1][..., 1] = [-10 / X[:, 0].max(), 0], 0  # the least noise is exp(−10)
+    with pytest.warns(UserWarning, match=f"^{start}"):
+        report(draws, 0.1)
+    assert draws.predictive(X).aleatoric.min() == pytest.approx(np.exp(-20) + floor**2)

@@ -168,6 +168,7 @@ def test_a_checkpoint_from_the_warm_up_goes_on(monkeypatch, tmp_path, fit):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no SIGKILL")
+@pytest.mark.other_process
 def test_a_killed_run_goes_on_from_its_checkpoint(tmp_path, capsys):
     code = f"""{SETUP}
 import os, signal

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import warnings
 from dataclasses import replace
 
 import jax
@@ -12,8 +13,10 @@ from scipy import stats
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import weightspace as ws
+from weightspace.draws.advice import Advice
 from weightspace.inference import adam, chains, devices, health
 from weightspace.inference.orbit import output, scale
+from weightspace.network.layers import Params
 from weightspace.targets.posterior import target_of
 
 X, Y = ws.simulate(ws.teacher(inputs=2, width=1), n=40, key=1)
@@ -65,6 +68,41 @@ def test_one_relu_neuron_against_quadrature(name, pull):
         assert not run(posterior.penalize(penalty, scale_free=True)).agrees(exact)
 
 
+@pytest.mark.parametrize("name", ["orbit", "nuts"])
+def test_learned_scales_against_quadrature(name):
+    """In linear regression the weights integrate out, and leave the three scales on a grid."""
+    model, axis = replace(LINEAR, prior_scale="learned"), np.linspace(-24, 3, 82)
+    logs = np.stack(np.meshgrid(axis, axis, axis), axis=-1).reshape(-1, 3)  # of the two inputs' scales and the layer's
+    scales, design = np.exp(logs), np.c_[X, np.ones(len(X))]
+    variances = np.c_[scales[:, :2], np.full(len(logs), 5)] ** 2
+    precision, pull = design.T @ design / 4 + np.eye(3) / variances[:, None], design.T @ Y / 4
+    means = np.linalg.solve(precision, pull)
+    log_weight = (means @ pull - np.linalg.slogdet(precision)[1] - np.log(variances).sum(axis=1)) / 2 + logs.sum(axis=1)
+    log_weight += stats.chi.logpdf(scales[:, :2], 0.5, scale=scales[:, 2:]).sum(axis=1)
+    log_weight += stats.halfnorm.logpdf(scales[:, 2], scale=3 / 2**0.5)
+    exact = np.average(np.c_[means, logs], axis=0, weights=np.exp(log_weight - log_weight.max()))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "After warm-up")
+        fit = ws.sample(model, X, Y, **SAMPLERS[name])
+    own = fit.hyperparameters
+    found = ws.estimate(np.dstack([fit.flat(), np.log(own["input_scale"]), np.log(own["weight_scale"])]))
+    assert found.agrees(exact)
+    assert not found.agrees(exact + np.array([0, 0, 0, 0, 0, 0.3]))
+    np.testing.assert_allclose(fit.stats["lp"], model.posterior(X, Y).log_density(fit), atol=1e-2)
+    with pytest.raises(ValueError, match="use OrbitHMC"):
+        ws.sample(model, X, Y, sampler=ws.SGLD(), init=fit)
+
+
+def test_a_weight_counts_as_repeated_rows():
+    repeats, draws = np.arange(len(X)) % 4, SMALL.prior(inputs=2, draws=5)
+    weighted, repeated = SMALL.posterior(X, Y, repeats), SMALL.posterior(X.repeat(repeats, axis=0), Y.repeat(repeats))
+    np.testing.assert_allclose(weighted.log_density(draws), repeated.log_density(draws), rtol=1e-5)
+    params = Params(tuple(w[0, 0] for w in draws.weights))
+    equations = [target_of(each).density.rows.normal_equations(params) for each in (weighted, repeated)]
+    for ours, theirs in zip(*equations, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+
+
 @pytest.mark.parametrize(("nu", "omega"), [(2, 2), (0, 1e-4), (-3.5, 0.1), (0.5, 1e-9), (390, 1), (1, 300)])
 def test_the_scale_draw_has_its_law(nu, omega):
     draw = jax.jit(scale.generalised_inverse_gaussian, static_argnums=1)
@@ -90,13 +128,12 @@ def test_the_output_draw_has_its_law_over_blocks_of_rows():
     h = x
     for w, b in zip(start.weights[:2], start.biases[:2], strict=True):
         h = np.maximum(h @ w[0, 0] + b[0, 0], 0)
-    h, variance = np.c_[h, np.ones(len(h))], start.noise.item() ** 2
-    precision = h.T @ h / variance + np.eye(5) / 0.7**2
-    mean, old = (
-        np.linalg.solve(precision, h.T @ y / variance),
-        np.vstack([start.weights[2][0, 0], start.biases[2][0, 0]]),
-    )
-    white = np.linalg.cholesky(precision).T @ (found - mean + 0.8 * (old - mean)) / 0.6
+    h, old, white = np.c_[h, np.ones(len(h))], np.vstack([start.weights[2][0, 0], start.biases[2][0, 0]]), []
+    for target, variance in enumerate(start.noise[0, 0] ** 2):
+        precision = h.T @ h / variance + np.eye(5) / 0.7**2
+        mean = np.linalg.solve(precision, h.T @ y[:, target] / variance)
+        white += [(found[..., target] - mean + 0.8 * (old[:, target] - mean)) @ np.linalg.cholesky(precision) / 0.6]
+    white = np.hstack(white)
     white = white.reshape(1, -1, 10)
     assert ws.estimate(white).agrees(0)
     assert ws.estimate(white[..., None] * white[..., None, :]).agrees(np.eye(10))
@@ -108,6 +145,7 @@ def test_the_output_draw_is_skipped_where_rounding_would_spoil_it():
     assert (found == start.weights[1][0].astype(np.float32)).all()
 
 
+@pytest.mark.filterwarnings("ignore:After warm-up")  # a few percent of transitions may diverge at the cone's tip
 @pytest.mark.parametrize("shape", ["cone", "euclidean"])
 def test_a_tube_gives_its_alpha_from_default_starts(shape):
     teacher, model = ws.teacher(inputs=2, width=1), replace(SMALL, hidden=(2,))
@@ -197,7 +235,7 @@ def test_frozen_and_lagging_chains_are_named():
     draws.weights[0][1], draws.weights[1][1] = 1, 1
     lp = np.random.default_rng(0).normal(size=(4, 100)) - [[0], [0], [0], [50]]
     with pytest.warns(UserWarning, match="Chain 1 never moved.*\nChain 3 stayed far below"):
-        health.report(replace(draws, stats={"lp": lp}), target_of(SMALL.posterior(X, Y)))
+        health.report(replace(draws, stats={"lp": lp}), target_of(SMALL.posterior(X, Y)), Advice())
 
 
 @pytest.mark.parametrize("name", [*SAMPLERS, "adam"])
@@ -218,6 +256,7 @@ def test_lowers_for_cuda_in_lockstep(name):
     assert not any(word in text for word in ("callback", "outfeed", "stablehlo.send"))
 
 
+@pytest.mark.other_process
 def test_chains_are_sharded_over_devices(tmp_path):
     code = f"""
 import jax, weightspace as ws

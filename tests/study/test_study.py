@@ -96,6 +96,7 @@ def test_paper_cell_names_an_unknown_option(sampler):
         study.paper_cell(n=64, width=5, sampler=sampler, chain=4)
 
 
+@pytest.mark.other_process
 def test_dask_with_a_killed_worker_matches_a_serial_run(tmp_path):
     marker, parent = tmp_path / "killed", os.getpid()
 

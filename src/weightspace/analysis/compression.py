@@ -13,11 +13,12 @@ from weightspace.analysis.batches import Layers, in_batches, joined, some_rows, 
 from weightspace.analysis.merging import Narrower
 from weightspace.analysis.transforms import center_logits
 from weightspace.base import checks, runtime
-from weightspace.draws.draws import Draws, activation_of, check_finite, likelihood_of, read_inputs
+from weightspace.draws.draws import Draws, activation_of, check_finite, likelihood_of
+from weightspace.draws.fits import Fitted, fit_of
 from weightspace.network.forward import in_numpy
 
 
-def compress(draws: Draws, x: ArrayLike, *, tolerance: float = 0.05) -> Draws:
+def compress(draws: Fitted, x: ArrayLike, *, tolerance: float = 0.05) -> Fitted:
     """Narrower networks: merge split neurons, drop dormant ones, and refit the outgoing weights on `x`.
 
     Units that are linear on `x`, as ReLU units that are always on, merge to the rank of the map that they make.
@@ -28,17 +29,18 @@ def compress(draws: Draws, x: ArrayLike, *, tolerance: float = 0.05) -> Draws:
 
     The result is balanced unit by unit where the activation allows, and padded with zeros to the widest draw.
     `stats["width"]` counts each draw's hidden units over all layers, and `stats["change"]` is its largest change,
-    on the scale of `tolerance`.
+    on the scale of `tolerance`. Given an estimator, the result is a copy of it with these as its `draws_`.
 
     >>> teacher = ws.teacher(inputs=3, width=2, key=0)
     >>> x, _ = ws.simulate(teacher, n=100, key=1)
     >>> ws.compress(ws.split(teacher, [0, 0, 1, 1, 1]), x).hidden
     (2,)
     """
-    x = read_inputs(draws, x)
+    fit = fit_of(draws)
+    x = fit.inputs(x)
     tolerance = checks.positive("tolerance", tolerance, zero=True)
-    check_narrowing(draws, x)
-    return narrowed(draws, x, tolerance)
+    check_narrowing(fit.draws, x)
+    return fit.holding(narrowed(fit.draws, x, tolerance))
 
 
 def check_narrowing(draws: Draws, x: np.ndarray) -> None:

@@ -4,6 +4,7 @@ from collections import UserDict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,8 +15,10 @@ from weightspace.analysis.estimates import Estimate
 from weightspace.analysis.verdict import Verdict, judge, judge_predictions
 from weightspace.base import checks, data
 from weightspace.base.tables import Report, Table
+from weightspace.draws.advice import Advice
 from weightspace.draws.caveats import SCALES_REDRAWN
-from weightspace.draws.draws import Draws, activation_of, prior_of, read_inputs, sides
+from weightspace.draws.draws import Draws, activation_of, fixed_scales, sides
+from weightspace.draws.fits import Estimator, fit_of, is_fitted_object
 
 _RAW, _IDENTIFIABLE = "raw weights", "identifiable weights"
 _CHEAP = 10**7  # values that can be ranked in a second or two
@@ -30,7 +33,8 @@ class Diagnosis(Report):
         suspects: The chains that stand out, if it has not converged.
         verdict: The same in words, with advice, and with any reason to distrust chains that agree.
         rhat: By name, a vector of R-hats for the "raw weights", "identifiable weights" (with the symmetries removed),
-            "predictions" and a learned "noise". NaN marks a constant. Empty if nothing can be computed.
+            "predictions" and what the likelihood learns, such as "noise".
+            NaN marks a constant. Empty if nothing can be computed.
             Where those of the weights are costly, they are computed on first use and not printed before.
         ess: The bulk effective sample size of the same entries.
         balance: Per hidden layer, E[‖in‖² − ‖out‖²] less what the prior implies, where that is a test. Under a
@@ -61,11 +65,12 @@ class Diagnosis(Report):
         return Table(self.verdict, ("", "median R-hat", "worst R-hat", "median ESS", "worst ESS"), rows, self.notes)
 
 
-def diagnose(draws: Draws | ArrayLike, x: ArrayLike | None = None) -> Diagnosis:
+def diagnose(draws: Draws | Estimator | ArrayLike, x: ArrayLike | None = None) -> Diagnosis:
     """Judge chains by their predictions, which no symmetry of the weights changes.
 
-    Pass `Draws` and inputs `x`: about 256 predictions are watched, on rows picked at random with a fixed seed,
-    and a learned noise. Or pass as `draws` any model's predictions, (chain, draw, row[, output]): all are watched.
+    Pass `Draws` or a fitted estimator, and inputs `x`. About 256 predictions are then watched, on rows picked at random
+    with a fixed seed, and whatever the likelihood learns, such as the noise. Or pass as `draws` any model's
+    predictions, (chain, draw, row[, output]): all are watched.
 
     The run has converged if each has a bulk ESS of 100, and of 2.5 per chain, and the chains differ by no more
     than chance explains. Like any such check, it cannot see a mode that every chain missed, or a bias that they
@@ -79,11 +84,12 @@ def diagnose(draws: Draws | ArrayLike, x: ArrayLike | None = None) -> Diagnosis:
     >>> ws.diagnose(draws.predict(np.eye(3)) * np.array([1, 1, 1, 5])[:, None, None, None]).suspects
     (3,)
     """
-    if not isinstance(draws, Draws):
-        return _diagnosis(judge_predictions(_read_predictions(draws, x)))
+    if not is_fitted_object(draws):
+        return _diagnosis(judge_predictions(_read_predictions(draws, x), Advice()))
     if x is None:
         raise TypeError("x is missing: diagnose judges Draws by their predictions on some inputs")
-    verdict = judge(draws, read_inputs(draws, x))
+    fit = fit_of(draws)
+    draws, verdict = fit.draws, judge(fit.draws, fit.inputs(x), fit.advice)
     if not verdict.chains:
         return _diagnosis(verdict)
     draws = draws if len(verdict.chains) == draws.shape[0] else draws[list(verdict.chains)]
@@ -105,9 +111,12 @@ def _diagnosis(v: Verdict) -> Diagnosis:
     return Diagnosis(v.converged, v.suspects, v.text, v.rhat, v.ess, agreeing=v.agreeing, more_draws=v.more_draws)
 
 
-def _read_predictions(values: ArrayLike, x: ArrayLike | None) -> np.ndarray:
+def _read_predictions(values: Any, x: ArrayLike | None) -> np.ndarray:
     if x is not None:
-        raise TypeError(f"with x, draws must be a Draws, got {type(values).__name__}. Pass predictions without x")
+        raise TypeError(
+            f"with x, draws must be a Draws or a fitted estimator, got {type(values).__name__}."
+            " Pass predictions without x"
+        )
     axes = [str(name) for name in getattr(values, "dims", ())]
     if {"chain", "draw"} & set(axes) and axes[:2] != ["chain", "draw"]:
         raise ValueError(f"predictions must have the axes (chain, draw, row[, output]), got {tuple(axes)}")
@@ -160,14 +169,14 @@ class _Weights:
 
 def _balance_identity(draws: Draws) -> tuple[tuple[Estimate, ...], tuple[str, ...]]:
     """E[‖in‖²/τ_in² − ‖out‖²/τ_out²] = d_in − d_out for every unit that rescales, whatever the data."""
-    prior = prior_of(draws)
+    scales = fixed_scales(draws)
     holds = activation_of(draws).rescales and draws.scale_free and set(draws.transforms) <= {"permute", "align"}
-    if prior is None or not holds or draws.kind == "prior" or SCALES_REDRAWN in draws.caveats:
+    if scales is None or not holds or draws.kind == "prior" or SCALES_REDRAWN in draws.caveats:
         return (), ()
     gaps, notes = [], []
     for layer in range(len(draws.hidden)):
         into, out = sides(draws, layer)
-        tau_in, tau_out = prior.scales[layer : layer + 2]
+        tau_in, tau_out = scales[layer : layer + 2]
         law = (into.shape[3] - out.shape[3]) * tau_in**2
         units = np.sum(into**2, axis=3) - (tau_in / tau_out) ** 2 * np.sum(out**2, axis=3)
         series = units.mean(axis=2, dtype=float)

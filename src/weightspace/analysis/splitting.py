@@ -10,6 +10,7 @@ from weightspace.analysis.transforms import center_logits
 from weightspace.base import checks, data, runtime
 from weightspace.base.tables import Report, Table
 from weightspace.draws.draws import Draws, activation_of, check_finite, sides
+from weightspace.draws.fits import Estimator, fit_of
 
 _NEAR = 0.9  # the least likeness of a neuron to its group's centre: a cosine of about 26°
 _DORMANT = 0.001  # the least share of a draw's mass for a neuron to be assigned
@@ -50,7 +51,7 @@ class Shares(Report):
         return Table(title, ("group", "neurons", "share of all mass", "largest neuron's share"), rows)
 
 
-def shares(draws: Draws, teacher: Draws | None = None, *, assignment: ArrayLike | None = None) -> Shares:
+def shares(draws: Draws | Estimator, teacher: Draws | None = None, *, assignment: ArrayLike | None = None) -> Shares:
     """Group the neurons by the `teacher` neuron nearest in direction, or by a fixed `assignment`, (neuron,).
 
     With no teacher, the groups are the directions that recur across draws, from the heaviest down to a
@@ -63,7 +64,7 @@ def shares(draws: Draws, teacher: Draws | None = None, *, assignment: ArrayLike 
     >>> ws.shares(ws.split(teacher, [0, 0, 0], [0.25, 0.75, 0.0])).assignment[0, 0]
     array([ 0,  0, -1])
     """
-    check_finite(draws)
+    check_finite(draws := fit_of(draws).draws)
     if len(draws.hidden) != 1:
         raise ValueError(f"shares needs one hidden layer, got {draws}")
     if teacher is None and assignment is not None:

@@ -19,6 +19,7 @@ from weightspace.draws.draws import (
     to_layers,
     with_layers,
 )
+from weightspace.draws.fits import also_for_estimators
 
 
 def _per_unit(name: str, values: ArrayLike, draws: Draws, layer: int) -> np.ndarray:
@@ -38,6 +39,7 @@ def _with_units(draws: Draws, layer: int, into: np.ndarray, out: np.ndarray, tra
     return with_layers(draws, layers, transform)
 
 
+@also_for_estimators
 def rescale(draws: Draws, factors: ArrayLike, *, layer: int = 0) -> Draws:
     """Multiply what flows into each unit by its positive factor, and divide what flows out.
 
@@ -57,6 +59,7 @@ def rescale(draws: Draws, factors: ArrayLike, *, layer: int = 0) -> Draws:
     return _with_units(draws, layer, into * t, out / t, "rescale")
 
 
+@also_for_estimators
 def permute(draws: Draws, order: ArrayLike, *, layer: int = 0) -> Draws:
     """Put unit `order[m]` in place m. `order` has one entry per unit, or shape (chain, draw, unit).
 
@@ -71,6 +74,7 @@ def permute(draws: Draws, order: ArrayLike, *, layer: int = 0) -> Draws:
     return _with_units(draws, layer, into, out, "permute")
 
 
+@also_for_estimators
 def split(draws: Draws, assignment: ArrayLike, shares: ArrayLike | None = None, *, layer: int = 0) -> Draws:
     """Widen a layer: new unit m does the part `shares[m]` of the work of old unit `assignment[m]`.
 
@@ -97,6 +101,7 @@ def split(draws: Draws, assignment: ArrayLike, shares: ArrayLike | None = None, 
     return _with_units(draws, layer, into, out * c[..., None], "split")
 
 
+@also_for_estimators
 def balance(draws: Draws) -> Draws:
     """The same functions with ‖in‖ = ‖out‖ for every hidden unit: the rescaling of least norm.
 
@@ -124,6 +129,7 @@ def center_logits(draws: Draws) -> Draws:
     return with_layers(draws, [*hidden, last - last.mean(axis=-1, keepdims=True)])
 
 
+@also_for_estimators
 def align(draws: Draws, *, reference: Draws | None = None) -> Draws:
     """The same functions with each draw's units in the order that best matches a reference.
 

@@ -14,7 +14,8 @@ from weightspace.analysis.verdict import judge
 from weightspace.base import checks, data, runtime
 from weightspace.base.runtime import Key
 from weightspace.base.tables import Report, Table
-from weightspace.draws.draws import Draws, check_finite, likelihood_of, read_inputs
+from weightspace.draws.draws import Draws, check_finite, likelihood_of, likelihood_values
+from weightspace.draws.fits import Estimator, Fit, fit_of
 
 _FEW = 256  # draws behind the figures that need compression, and behind the structureless ones
 _ROWS, _WATCHED = 2048, 32  # rows behind the compression, and behind the glance at convergence
@@ -26,8 +27,8 @@ class Uncertainty(Report):
 
     Attributes:
         function: E_x Var f(x), added over outputs. For a classifier, f is the vector of probabilities, and where the
-            noise depends on the input it is the mean.
-        weights: tr Cov θ, over all chains.
+            noise depends on the input or the targets are counts, it is the mean. An estimator's is in the units of y.
+        weights: tr Cov θ, over all chains. An estimator's weights are those for the standardised table.
         remaining: By name, the trace left after removing each symmetry and those before it. Those that the network has
             come in this order: "logit shift" (classifiers), "permutation", "rescaling" (ReLU, leaky ReLU and linear),
             "sign" (tanh and sigmoid) or "change of basis" (linear), and "splitting and dormancy".
@@ -71,7 +72,7 @@ class Uncertainty(Report):
         )
 
 
-def uncertainty(draws: Draws, x: ArrayLike, *, tolerance: float = 0.05, key: Key = 0) -> Uncertainty:
+def uncertainty(draws: Draws | Estimator, x: ArrayLike, *, tolerance: float = 0.05, key: Key = 0) -> Uncertainty:
     """Function uncertainty on `x`, the weight trace, and the trace left as the network's symmetries are removed.
 
     The exact symmetries go by `align` and `balance`, and then splitting and dormancy by `compress` at `tolerance`.
@@ -87,8 +88,9 @@ def uncertainty(draws: Draws, x: ArrayLike, *, tolerance: float = 0.05, key: Key
     >>> [round(float(e.value), 6) for e in (result.function, result.remaining["permutation"])]
     [0.0, 0.0]
     """
-    check_finite(draws)
-    x, rng = read_inputs(draws, x), runtime.generator(key)
+    fit = fit_of(draws)
+    check_finite(draws := fit.draws)
+    x, rng = fit.inputs(x), runtime.generator(key)
     tolerance = checks.positive("tolerance", tolerance, zero=True)
     if draws.shape == (1, 1):
         raise ValueError("draws holds one network, which has no variance: pass several draws or members")
@@ -98,8 +100,8 @@ def uncertainty(draws: Draws, x: ArrayLike, *, tolerance: float = 0.05, key: Key
     weights = trace(draws.flat())
     remaining = _remaining(draws, rows, tolerance)
     structureless = _remaining(_structureless(draws, rng), rows, tolerance)
-    function = _mean_variance(draws, x, likelihood_of(draws).mean)
-    return Uncertainty(function, weights, remaining, structureless, tuple(_notes(draws, x, weights, remaining)))
+    function = _mean_variance(draws, x, lambda f: fit.scale * likelihood_of(draws).mean(f))
+    return Uncertainty(function, weights, remaining, structureless, tuple(_notes(fit, x, weights, remaining)))
 
 
 def _structureless(draws: Draws, rng: np.random.Generator) -> Draws:
@@ -129,13 +131,14 @@ def _remaining(draws: Draws, x: np.ndarray, tolerance: float) -> dict[str, Estim
     return left
 
 
-def _notes(draws: Draws, x: np.ndarray, weights: Estimate, remaining: Mapping[str, Estimate]) -> Iterator[str]:
-    if draws.kind == "chain" and judge(draws, some_rows(x, _WATCHED)).failed:
+def _notes(fit: Fit, x: np.ndarray, weights: Estimate, remaining: Mapping[str, Estimate]) -> Iterator[str]:
+    draws = fit.draws
+    if draws.kind == "chain" and judge(draws, some_rows(x, _WATCHED), fit.advice).failed:
         yield "The chains have not converged, so these figures may not be the posterior's: see diagnose."
     likelihood = likelihood_of(draws)
     if likelihood.outputs_per_target > 1:
-        # Clipped, or the exponential inside `spread` could overflow.
-        noise = _mean_variance(draws, x, lambda f: np.log(likelihood.spread(f.astype(float).clip(-700, 700), None)))
+        values = likelihood_values(draws)
+        noise = _mean_variance(draws, x, lambda f: np.log(likelihood.variance(f.astype(float), values)) / 2)
         yield f"Function uncertainty is that of the mean. That of the logarithm of the noise is {noise}."
     before = weights.value
     for name, left in remaining.items():

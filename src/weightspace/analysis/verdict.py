@@ -9,8 +9,9 @@ import scipy
 
 from weightspace.analysis import agreement
 from weightspace.analysis.batches import some_rows
+from weightspace.draws.advice import Advice
 from weightspace.draws.caveats import ONE_START, UNADJUSTED
-from weightspace.draws.draws import Draws, likelihood_of
+from weightspace.draws.draws import Draws, hyperparameters_of, likelihood_of
 
 _PREDICTIONS = 256  # about how many are watched
 _LEAST_DRAWS, _LEAST_ESS, _LEAST_ESS_PER_CHAIN = 20, 100, 2.5
@@ -19,7 +20,7 @@ _CAVEATS = {
     " compare with a smaller step size or an exact sampler.",
     ONE_START: "All chains began at one network, so their agreement is weak evidence: they can all miss other modes.",
 }
-_COLLAPSE = "The learned noise is tiny. If the targets have no noise, it collapses whatever the sampler: give it."
+_COLLAPSE = "The learned noise is tiny. If the targets have no noise, it collapses towards zero."
 _INDEPENDENT = (
     "independent draws mix trivially, and that says nothing of how near their distribution is to the posterior."
     " Compare their predictions with a sampler's"
@@ -41,7 +42,7 @@ class Verdict:
     more_draws: int | None = None
 
 
-def judge(draws: Draws, x: np.ndarray) -> Verdict:
+def judge(draws: Draws, x: np.ndarray, advice: Advice) -> Verdict:
     """The verdict on `draws` at about 256 predictions. `x` has been through `read_inputs`."""
     if draws.kind in ("ensemble", "network"):
         return _cannot_tell("an ensemble or a single network is not a Markov chain, so it has no R-hat or ESS")
@@ -50,24 +51,31 @@ def judge(draws: Draws, x: np.ndarray) -> Verdict:
     x = some_rows(x, max(32, _PREDICTIONS // draws.outputs))
     with np.errstate(invalid="ignore", over="ignore"):
         predictions = likelihood_of(draws).observed(draws.predict(x))
-    verdict = judge_predictions(predictions, draws)
-    sentences = [verdict.text, *_caveats(draws)]
-    learned = draws.noise if likelihood_of(draws).learns_noise else None
-    if not verdict.converged and learned is not None and learned.min() < 0.01 * predictions[0, -1].std(axis=0).max():
-        sentences.append(_COLLAPSE)
-    return replace(verdict, text=" ".join(sentences))
+    verdict = judge_predictions(predictions, advice, draws)
+    sentences = [verdict.text, advice.go_on(draws, verdict.more_draws) if verdict.more_draws else ""]
+    sentences += _caveats(draws, advice)
+    noise = hyperparameters_of(draws).get("noise") if "noise" in likelihood_of(draws).learned else None
+    if (
+        not verdict.converged
+        and noise is not None
+        and np.any(noise < 0.01 * predictions[0, -1].std(axis=0)[None, None])
+    ):
+        sentences += [_COLLAPSE, advice.no_noise]
+    return replace(verdict, text=" ".join(filter(None, sentences)))
 
 
-def judge_predictions(predictions: np.ndarray, draws: Draws | None = None) -> Verdict:
+def judge_predictions(predictions: np.ndarray, advice: Advice, draws: Draws | None = None) -> Verdict:
     """The verdict on (chain, draw, row, output), which `draws` made if they are given."""
     chains, length, rows, _ = predictions.shape
     if length < _LEAST_DRAWS:
         return _cannot_tell(f"there are {length} draws per chain, and R-hat and ESS need {_LEAST_DRAWS}")
     values = predictions.reshape(chains, length, -1)
     places = {"predictions": slice(values.shape[2])}
-    if draws and draws.noise is not None and np.any(draws.noise != draws.noise[0, 0]):
-        places["noise"] = slice(values.shape[2], None)
-        values = np.concatenate([values, draws.noise[..., None]], axis=2)
+    own = hyperparameters_of(draws) if draws else {}
+    for name in likelihood_of(draws).hyperpriors if draws else ():
+        if name in own and np.any(own[name] != own[name][0, 0]):
+            places[name] = slice(values.shape[2], values.shape[2] + own[name].shape[2])
+            values = np.concatenate([values, own[name]], axis=2)
     finite, moved = _signs_of_life(values, draws)
     stalled = agreement.stalled(moved) & finite
     frozen = stalled & ~moved.any(axis=1)
@@ -81,11 +89,12 @@ def judge_predictions(predictions: np.ndarray, draws: Draws | None = None) -> Ve
     found = agreement.compare(values)
     if broken:
         left_out = "" if usable.all() else f" The table leaves out {_named(~usable)}."
-        verdict = replace(failure, text=f"{failure.text} Try a smaller step size or a longer warmup.{left_out}")
+        remedy = advice.stuck if finite.all() else advice.not_finite
+        verdict = replace(failure, text=f"{failure.text} {remedy}{left_out}")
     elif _only_rounding(predictions, draws) or np.isnan(found.rhat).all():
         verdict = _cannot_tell("the predictions are constant to rounding, so their R-hat and ESS mean nothing")
     else:
-        verdict = _weigh(values, found, places["predictions"], rows, draws)
+        verdict = _weigh(values, found, places["predictions"], rows, advice, draws)
     rhat, ess = ({name: array[place] for name, place in places.items()} for array in (found.rhat, found.ess))
     return replace(verdict, rhat=rhat, ess=ess, chains=_indices(usable))
 
@@ -104,7 +113,9 @@ def _only_rounding(f: np.ndarray, draws: Draws | None) -> bool:
     return bool(np.ptp(f, axis=(0, 1)).max() <= 16 * precision * abs(f).max())
 
 
-def _weigh(values: np.ndarray, found: agreement.Comparison, place: slice, rows: int, draws: Draws | None) -> Verdict:
+def _weigh(
+    values: np.ndarray, found: agreement.Comparison, place: slice, rows: int, advice: Advice, draws: Draws | None
+) -> Verdict:
     chains = len(values)
     needed = max(_LEAST_ESS, _LEAST_ESS_PER_CHAIN * chains)
     bad = found.apart | (found.ess < needed)
@@ -129,25 +140,23 @@ def _weigh(values: np.ndarray, found: agreement.Comparison, place: slice, rows: 
     good_rows = int(np.sum(~bad[place].reshape(rows, -1).any(axis=1)))
     share = f"The chains agree on {good_rows} of the {rows} rows watched ({good_rows / rows:.1%})."
 
-    advice, more = _advice(values, found, needed, draws)
-    text = f"Not converged: {cause}. {share} {advice}"
+    remedy, more = _remedy(values, found, needed, advice, draws)
+    text = f"Not converged: {cause}. {share} {remedy}"
     return Verdict(text, failed=True, suspects=_indices(suspects), agreeing=good_rows / rows, more_draws=more)
 
 
-def _advice(
-    values: np.ndarray, found: agreement.Comparison, needed: float, draws: Draws | None
+def _remedy(
+    values: np.ndarray, found: agreement.Comparison, needed: float, advice: Advice, draws: Draws | None
 ) -> tuple[str, int | None]:
     """What to try, and how many more draws if that is the advice. `needed` is the least ESS."""
     disputed, gap = values[..., found.apart], _log_density_gap(draws)
     if agreement.moving_together(values[..., found.apart | (found.ess < needed)]):
-        return "They all drift the same way: use a longer warmup, or run on and drop the early draws.", None
+        return f"They all drift the same way. {advice.drifting}", None
     if gap or found.wild.any() or (disputed.size and agreement.settled_apart(disputed)):
         cause = f"They seem to sit in separate modes{gap}, which a longer run is unlikely to join."
         return f"{cause} Try a wider network, or more chains to see which modes recur.", None
     factor = max(2, math.ceil(1.5 * needed / np.nanmin(found.ess)))  # with a margin, as the worst ESS is noisy
-    more = (factor - 1) * values.shape[1]
-    how = f", with sample(..., resume=fit, draws={more})" if draws and draws.state else ""
-    return f"They seem to mix slowly: run about {factor} times as long{how}.", more
+    return f"They seem to mix slowly: run about {factor} times as long.", (factor - 1) * values.shape[1]
 
 
 def _log_density_gap(draws: Draws | None) -> str:
@@ -160,11 +169,11 @@ def _log_density_gap(draws: Draws | None) -> str:
     return f" (chain {means.argmax()} has a mean log density {np.ptp(means):.0f} above that of chain {means.argmin()})"
 
 
-def _caveats(draws: Draws) -> list[str]:
+def _caveats(draws: Draws, advice: Advice) -> list[str]:
     sentences = [words for caveat, words in _CAVEATS.items() if caveat in draws.caveats]
     if (rate := np.mean(draws.stats.get("divergence_rate", 0.0))) > 0:
-        advice = ", so all chains may miss the same region. Try a higher target acceptance" if rate > 0.01 else ""
-        sentences.insert(0, f"Of the transitions, {100 * rate:.3g}% diverged{advice}.")
+        ending = f", so all chains may miss the same region. {advice.divergent}" if rate > 0.01 else "."
+        sentences.insert(0, f"Of the transitions, {100 * rate:.3g}% diverged{ending}")
     return sentences
 
 

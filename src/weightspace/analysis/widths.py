@@ -13,7 +13,8 @@ from weightspace.analysis.merging import Narrower
 from weightspace.analysis.transforms import center_logits
 from weightspace.base import checks
 from weightspace.base.tables import Report, Table
-from weightspace.draws.draws import Draws, activation_of, likelihood_of, read_inputs, read_pair
+from weightspace.draws.draws import Draws, activation_of, likelihood_of, likelihood_values
+from weightspace.draws.fits import Estimator, fit_of
 from weightspace.network.forward import in_numpy
 from weightspace.network.layers import squared_norms
 
@@ -24,8 +25,8 @@ class WidthCurve(Report):
 
     Attributes:
         widths: The most units kept in each hidden layer. The last is the full network.
-        metric: "RMSE", or "log loss" for a classifier or a noise that depends on the input. Losses are averaged over
-            draws, so that a mixture of narrow networks does not pass for one narrow network.
+        metric: "RMSE", or "log loss" for labels, counts or a noise that depends on the input. Losses are averaged
+            over draws, so that a mixture of narrow networks does not pass for one narrow network.
         merged: The error after merging and refitting, as in `compress`.
         excess: `merged` less the full network's, with the smaller error of a paired comparison.
         pruned: The error after only deleting the units of least norm.
@@ -59,7 +60,7 @@ class WidthCurve(Report):
 
 
 def width_curve(
-    draws: Draws, x: ArrayLike, x_test: ArrayLike, y_test: ArrayLike, *, widths: Sequence[int] | None = None
+    draws: Draws | Estimator, x: ArrayLike, x_test: ArrayLike, y_test: ArrayLike, *, widths: Sequence[int] | None = None
 ) -> WidthCurve:
     """Cut up to 100 draws to each of `widths`, refitting on `x`, and score them on held-out rows.
 
@@ -70,8 +71,9 @@ def width_curve(
     >>> ws.width_curve(ws.split(teacher, [0, 0, 1, 1, 1]), x[:200], x[200:], y[200:]).needed
     2
     """
-    x = read_inputs(draws, x)
-    x_test, y_test = read_pair(draws, x_test, y_test, ("x_test", "y_test"))
+    fit = fit_of(draws)
+    draws, x = fit.draws, fit.inputs(x)
+    x_test, y_test = fit.pair(x_test, y_test, ("x_test", "y_test"))
     if len(x_test) < 2:
         raise ValueError("x_test and y_test need 2 or more rows, got 1")
     check_narrowing(draws, x)
@@ -83,11 +85,13 @@ def width_curve(
     losses = np.zeros((2, len(grid), len(x_test)))  # merged and pruned
     for layers in in_batches(stacked(draws), batch_size(draws, max(len(x), len(x_test)))):
         for place, cut in enumerate(_cuts(draws, layers, x, grid)):
-            losses[:, place] += [_losses(draws, each, x_test, y_test) for each in (cut, _pruned(layers, grid[place]))]
+            losses[:, place] += [
+                _losses(draws, each, x_test, y_test, fit.scale) for each in (cut, _pruned(layers, grid[place]))
+            ]
     losses /= np.prod(draws.shape)
     values = losses.mean(axis=2)
     metric = "log loss"
-    if likelihood_of(draws).has_noise:
+    if _has_noise(draws):
         metric = "RMSE"
         values = np.sqrt(values)
         losses /= 2 * np.maximum(values[..., None], 1e-300)  # the delta method for a square root
@@ -101,12 +105,21 @@ def width_curve(
     return WidthCurve(grid, metric, merged, excess, over_rows(values[1], losses[1]), needed)
 
 
-def _losses(draws: Draws, layers: Layers, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """On each row, added over the batch: the squared error where all rows share one noise, and else the log loss."""
+def _has_noise(draws: Draws) -> bool:
+    """Whether the outputs are the targets' means, and all rows share one noise."""
+    return "noise" in likelihood_of(draws).hyperpriors
+
+
+def _losses(draws: Draws, layers: Layers, x: np.ndarray, y: np.ndarray, unit: np.ndarray | float) -> np.ndarray:
+    """On each row, added over the batch: the squared error where all rows share one noise, and else the log loss.
+
+    Targets are measured in `unit`s, and the likelihood's hyperparameters are taken at their medians.
+    """
     f = in_numpy(layers, x.T[None], activation_of(draws)).mT
-    if likelihood_of(draws).has_noise:
-        return np.mean((f - y) ** 2, axis=2).sum(axis=0)
-    return -likelihood_of(draws).log_density(f, y[None], None).sum(axis=0)
+    if _has_noise(draws):
+        return np.mean((unit * (f - y)) ** 2, axis=2).sum(axis=0)
+    values = {name: np.median(array, axis=(0, 1)) for name, array in likelihood_values(draws).items()}
+    return (np.sum(np.log(unit)) - likelihood_of(draws).log_density(f, y[None], values)).sum(axis=0)
 
 
 def _cuts(draws: Draws, layers: Layers, x: np.ndarray, widths: np.ndarray) -> Iterator[Layers]:
@@ -115,7 +128,7 @@ def _cuts(draws: Draws, layers: Layers, x: np.ndarray, widths: np.ndarray) -> It
     f = in_numpy(layers, xt, activation)
     count = len(f)
     # Outputs that share one noise count alike, as they do in the RMSE.
-    importance = np.ones(f.shape[:2]) if likelihood_of(draws).has_noise else 1 / Gauge(draws, f).yardstick
+    importance = np.ones(f.shape[:2]) if _has_noise(draws) else 1 / Gauge(draws, f).yardstick
     last = Narrower(layers, len(draws.hidden) - 1, xt, activation, importance)
 
     def cut(narrower: Narrower, width: int, merge: bool) -> tuple[Layers, np.ndarray]:

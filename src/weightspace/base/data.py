@@ -1,12 +1,11 @@
 """Turn users' arrays and data frames into clean tables, or say what is wrong with them."""
 
+import re
 from typing import Any
 
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike
-
-from weightspace.base import runtime
 
 Names = tuple[str, ...]
 
@@ -15,6 +14,7 @@ def numeric(name: str, values: Any) -> np.ndarray:
     """`values` as float64; pandas' missing values become NaN."""
     if values is None:
         raise TypeError(f"{name} is missing")
+    check_no_dates(name, values)
     if scipy.sparse.issparse(values):
         raise ValueError(f"{name} is a sparse matrix, and only dense ones are supported: pass {name}.toarray()")
     try:
@@ -28,6 +28,24 @@ def numeric(name: str, values: Any) -> np.ndarray:
         return array.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
+
+
+def check_no_dates(name: str, values: Any) -> None:
+    """Refuse dates and durations, which NumPy would read as numbers in whatever unit they are stored."""
+    columns = getattr(values, "columns", None)
+    if isinstance(values, list | tuple) and values:
+        values = np.asarray(values[0], object).ravel()[:64].tolist()  # a row shows the types of all
+        kinds = {"": " ".join(type(value).__name__ for value in values)}
+    elif columns is None or not hasattr(values, "dtypes"):
+        kinds = {"": str(getattr(values, "dtype", ""))}
+    else:
+        kinds = {f" in column {column!r}": str(dtype) for column, dtype in zip(columns, values.dtypes, strict=True)}
+    for place, kind in kinds.items():
+        if re.search("date|time|duration", kind.lower()):
+            raise ValueError(
+                f"{name} has dates or durations{place}. Turn them into numbers in a unit of your choice, such as days"
+                " since a fixed date"
+            )
 
 
 def floating(name: str, values: ArrayLike) -> np.ndarray:
@@ -72,24 +90,46 @@ def _in_order(name: str, array: np.ndarray, found: Names | None, wanted: Names |
         return array
     if set(found) == set(wanted):
         return array[:, [found.index(column) for column in wanted]]
-    runtime.warn(
+    raise ValueError(
         f"{name} has the columns {list(found)}, but the network was fitted to {list(wanted)}."
-        " They are taken by position."
+        " Rename them, or pass an array to have them taken by position"
     )
-    return array
+
+
+def row_labels(values: Any) -> Any:
+    """A stand-in for a pandas object in `check_same_order`, which holds only its index. None for anything else."""
+    return values.index.to_series() if hasattr(values, "iloc") else None
 
 
 def check_paired(x: Any, y: Any, names: tuple[str, str] = ("x", "y")) -> None:
-    """Rows pair by position. Warn if pandas' labels would pair them otherwise."""
+    """Check that x and y have one row for each other's."""
     if len(x) != len(y):
         raise ValueError(f"{names[0]} has {len(x)} rows but {names[1]} has {len(y)}")
-    if not (hasattr(x, "iloc") and hasattr(y, "iloc")) or x.index.equals(y.index):
-        return
-    if set(x.index) == set(y.index):
-        runtime.warn(
-            f"The index of {names[1]} is that of {names[0]} in another order, but rows are paired by position."
-            f" To pair them by label, pass {names[1]}.loc[{names[0]}.index]."
+    check_same_order(x, y, names)
+
+
+def check_same_order(x: Any, y: Any, names: tuple[str, str] = ("x", "y")) -> None:
+    """Rows pair by position, so refuse pandas objects whose labels would pair them otherwise."""
+    if hasattr(x, "iloc") and hasattr(y, "iloc") and not x.index.equals(y.index) and set(x.index) == set(y.index):
+        raise ValueError(
+            f"the index of {names[1]} is that of {names[0]} in another order. To pair the rows by label, pass"
+            f" {names[1]}.loc[{names[0]}.index], and to pair them by position, {names[1]}.to_numpy()"
         )
+
+
+def row_weights(sample_weight: ArrayLike | None, x: Any, rows: int) -> np.ndarray:
+    """How often each of the `rows` of x counts."""
+    if sample_weight is None:
+        return np.ones(rows)
+    weights = numeric("sample_weight", sample_weight)
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight must have one number for each of the {rows} rows, got shape {weights.shape}")
+    check_same_order(x, sample_weight, ("x", "sample_weight"))
+    if len(bad := np.flatnonzero(~((weights >= 0) & (weights < np.inf)))):
+        raise ValueError(f"sample_weight must be finite and not negative, but is {weights[bad[0]]} at row {bad[0]}")
+    if not weights.any():
+        raise ValueError("sample_weight is zero at every row")
+    return weights
 
 
 def membership(assignment: ArrayLike, groups: int) -> np.ndarray:

@@ -9,11 +9,12 @@ import xarray as xr
 from weightspace.base import runtime
 
 _LEADING = ("chain", "draw")
+_AXES = {"input_scale": "input", "weight_scale": "layer", "bias_scale": "hidden_layer"}  # the others are per target
 Variable = tuple[tuple[str, ...], np.ndarray]
 
 
 def posterior(
-    weights: Sequence[np.ndarray], biases: Sequence[np.ndarray | None], noise: np.ndarray | None
+    weights: Sequence[np.ndarray], biases: Sequence[np.ndarray | None], hyperparameters: Mapping[str, np.ndarray]
 ) -> xr.Dataset:
     axes = ["input", *(f"hidden{i}" for i in range(1, len(weights))), "output"]
     variables: dict[str, Variable] = {}
@@ -21,8 +22,8 @@ def posterior(
         variables[f"w{i}"] = ((*_LEADING, axes[i - 1], axes[i]), w)
         if b is not None:
             variables[f"b{i}"] = ((*_LEADING, axes[i]), b)
-    if noise is not None:
-        variables["noise"] = (_LEADING, noise)
+    for name, values in hyperparameters.items():
+        variables[name] = ((*_LEADING, _AXES.get(name, "target"))[: values.ndim], values)
     return _numbered(variables)
 
 

@@ -6,15 +6,16 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
 from weightspace.base import checks, data, runtime
-from weightspace.draws.predictive import Mixture, Predictive, summarise
+from weightspace.draws.predictive import MissingHyperparameter, Mixture, Predictive, summarise
 from weightspace.network import activations, forward, priors
 from weightspace.network.layers import pack, unpack
-from weightspace.network.likelihoods import Gaussian, Likelihood, check_likelihood
+from weightspace.network.likelihoods import Gaussian, Likelihood, Values, check_likelihood
 
 KINDS = ("chain", "independent", "ensemble", "prior", "network")
 _CHUNK = 2**19  # activations held at once while predicting
@@ -30,9 +31,10 @@ class Draws:
         weights: One array per layer, (chain, draw, fan_in, fan_out).
         biases: One per layer, (chain, draw, fan_out), or None for a layer without.
         activation: As in `Model`.
-        likelihood: `Gaussian`, `Heteroscedastic` or `Categorical`, where known.
-        noise: The standard deviation of a `Gaussian` likelihood, (chain, draw), where known.
-        prior_scale: The prior's standard deviation, or one per layer, where known.
+        likelihood: As in `Model`, where known.
+        noise: The likelihood's noise, where known: (chain, draw), or (chain, draw, target) if several targets each
+            have their own.
+        prior_scale: The prior's standard deviation, one per layer, or "learned", where known.
         kind: "chain", "independent" (such as from a variational fit), "ensemble", "prior" or "network" (such as
             a teacher).
         transforms: What has been done since, such as ("balance", "align").
@@ -44,6 +46,13 @@ class Draws:
         input_names: The columns of the data frame x, if there was one. Later data frames are matched to them by name.
         target_names: The same for y.
         state: What `sample` needs to resume the run. Selecting drops it. Its entries are not public.
+        hyperparameters: What else was learned, by name, each as (chain, draw, entry). `StudentT` has `excess_degrees`
+            and `NegativeBinomial` has `dispersion`, for each target. A learned prior has the standard deviations
+            `input_scale` for each input, `weight_scale` for each layer and `bias_scale` for each hidden layer. The
+            first `weight_scale` is the scale of the inputs' scales. Transforms leave all of these as they were sampled.
+        column_target: Whether y was one column of a table and not a vector, so that `predictive` gives columns too.
+        standardisation: For an estimator's `draws_`, the mean and standard deviation of each raw input. The draws take
+            standardised rows, and warn of rows that look raw.
 
     >>> draws = ws.Model(hidden=(4,)).prior(inputs=3, chains=2, draws=10, key=0)
     >>> draws.predict(np.ones((7, 3))).shape
@@ -67,6 +76,9 @@ class Draws:
     input_names: data.Names | None = checks.added(None)
     target_names: data.Names | None = checks.added(None)
     state: Mapping[str, np.ndarray] | None = checks.added(None)
+    hyperparameters: Mapping[str, np.ndarray] | None = checks.added(None)
+    column_target: bool = checks.added(False)
+    standardisation: tuple[tuple[float, ...], ...] | None = checks.added(None)
 
     def __post_init__(self) -> None:
         activations.resolve(self.activation)
@@ -77,21 +89,31 @@ class Draws:
         self._set("scale_free", bool(self.scale_free))
         self._check_layers()
         if self.prior_scale is not None:
-            self._set("prior_scale", priors.in_numbers(self.prior_scale, (self.inputs, *self.hidden)))
+            self._set("prior_scale", priors.resolved(self.prior_scale, (self.inputs, *self.hidden)))
         if self.likelihood is not None:
             check_likelihood(self.likelihood)
             self.likelihood.check_outputs(self.outputs)
-        if self.noise is not None:
-            self._set("noise", data.floating("noise", self.noise))
-        elif known := likelihood_of(self).known_noise:
-            self._set("noise", np.full(self.shape, known))
-        if self.noise is not None and self.noise.shape != self.shape:
-            raise ValueError(f"noise has shape {self.noise.shape}, not (chain, draw) = {self.shape}")
+        self._check_hyperparameters()
         if self.input_names is not None and len(self.input_names) != self.inputs:
             raise ValueError(f"input_names has {len(self.input_names)} names, but there are {self.inputs} inputs")
 
     def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
+
+    def _check_hyperparameters(self) -> None:
+        likelihood = likelihood_of(self)
+        if self.noise is not None:
+            noise, each = data.floating("noise", self.noise), self.outputs // likelihood.outputs_per_target
+            if noise.shape not in (self.shape, (*self.shape, 1), (*self.shape, each)):
+                raise ValueError(f"noise has shape {noise.shape}, not (chain, draw) = {self.shape} or one per target")
+            self._set("noise", noise[..., 0] if noise.shape[2:] == (1,) else noise)
+        elif "noise" in likelihood.known:
+            self._set("noise", np.full(self.shape, likelihood.known["noise"]))
+        values = {name: data.floating(name, a) for name, a in sorted((self.hyperparameters or {}).items())}
+        for name, array in values.items():
+            if array.shape[:-1] != self.shape:
+                raise ValueError(f"{name} has shape {array.shape}, but needs the axes (chain, draw, entry)")
+        self._set("hyperparameters", values or None)
 
     def _check_layers(self) -> None:
         if not self.weights or len(self.weights) != len(self.biases):
@@ -163,7 +185,7 @@ class Draws:
         >>> draws = ws.Model(hidden=(), likelihood=ws.Gaussian(1.0)).prior(inputs=1, chains=4, draws=2000)
         >>> lower, upper = draws.predictive([[0.0]]).interval(0.9)  # the bias plus the noise: ±1.64 √2
         >>> upper.round(1)
-        array([[2.3]])
+        array([2.3])
         """
         return summarise(mixture_at(self, x))
 
@@ -180,14 +202,8 @@ class Draws:
         if len(parts) != 2:
             raise IndexError("Draws has two axes: index it as draws[chains] or draws[chains, draws]")
         grid = np.ix_(*(np.atleast_1d(np.arange(size)[part]) for size, part in zip(self.shape, parts, strict=True)))
-        return replace(
-            self,
-            weights=tuple(w[grid] for w in self.weights),
-            biases=tuple(None if b is None else b[grid] for b in self.biases),
-            noise=None if self.noise is None else self.noise[grid],
-            stats={name: values[grid] for name, values in self.stats.items()},
-            state=None,
-        )
+        chosen = jax.tree.map(lambda array: array[grid], per_draw(self))
+        return replace(self, **chosen, stats={name: values[grid] for name, values in self.stats.items()}, state=None)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file that `load` and ArviZ open. A failed save leaves the old file whole."""
@@ -246,14 +262,55 @@ def likelihood_of(draws: Draws) -> Likelihood:
     return draws.likelihood or Gaussian()
 
 
-def prior_of(draws: Draws) -> priors.Prior | None:
-    return None if draws.prior_scale is None else priors.Prior.of(draws.prior_scale, (draws.inputs, *draws.hidden))
+def per_draw(draws: Draws) -> dict[str, Any]:
+    """The fields, apart from `stats`, whose arrays have the leading axes (chain, draw)."""
+    return {name: getattr(draws, name) for name in ("weights", "biases", "noise", "hyperparameters")}
+
+
+def hyperparameters_of(draws: Draws) -> dict[str, np.ndarray]:
+    """The noise and `draws.hyperparameters` together, each as (chain, draw, entry)."""
+    noise = {} if draws.noise is None else {"noise": draws.noise.reshape(*draws.shape, -1)}
+    return noise | dict(draws.hyperparameters or {})
+
+
+def likelihood_values(draws: Draws) -> Values:
+    """The likelihood's hyperparameters as its methods take them, each (chain, draw, target) in float64."""
+    likelihood = likelihood_of(draws)
+    found = {name: np.full((*draws.shape, 1), value) for name, value in likelihood.known.items()}
+    found |= hyperparameters_of(draws)
+    if missing := [name for name in likelihood.hyperpriors if name not in found]:
+        raise MissingHyperparameter(
+            f"the {missing[0]} is not known: import the draws with"
+            f" likelihood={type(likelihood).__name__}({missing[0]}=...){' or with noise=' * (missing[0] == 'noise')}"
+        )
+    return {name: found[name].astype(float) for name in likelihood.hyperpriors}
+
+
+def fixed_scales(draws: Draws) -> tuple[float, ...] | None:
+    """The prior's τ in each layer, unless it is learned or unknown."""
+    if draws.prior_scale is None:
+        return None
+    prior = priors.prior_for(draws.prior_scale, (draws.inputs, *draws.hidden, draws.outputs), bias=False)
+    return None if prior.learns else prior.scales
 
 
 def read_inputs(draws: Draws, x: ArrayLike, name: str = "x") -> np.ndarray:
     """A user's x as (row, input), with named columns in the order that the network was fitted to."""
     checks.instance("draws", draws, Draws)
-    return data.table(name, x, columns=draws.inputs, names=draws.input_names)
+    inputs = data.table(name, x, columns=draws.inputs, names=draws.input_names)
+    if draws.standardisation and _looks_raw(inputs, *np.array(draws.standardisation)):
+        runtime.warn(
+            f"These draws come from an estimator and take standardised rows, but {name} looks like the raw table."
+            " Pass the estimator itself in place of its draws_."
+        )
+    return inputs
+
+
+def _looks_raw(x: np.ndarray, means: np.ndarray, spreads: np.ndarray) -> bool:
+    """Whether x is typical of normal rows with these moments, and is far more likely under them than under N(0, 1)."""
+    x, means, spreads = x[:, spreads > 0], means[spreads > 0], spreads[spreads > 0]
+    squares = ((x - means) / spreads) ** 2
+    return bool(x.size and 0.1 < squares.mean() < 10 and np.sum((x**2 - squares) / 2 - np.log(spreads)) > 10)
 
 
 def read_pair(
@@ -307,16 +364,19 @@ def mixture_at(draws: Draws, x: ArrayLike) -> Mixture:
     check_finite(draws)
     likelihood = likelihood_of(draws)
     read = partial(likelihood.read_targets, outputs=draws.outputs, names=draws.target_names)
-    return Mixture(draws.predict, read_inputs(draws, x).copy(), likelihood, draws.noise, read)
+    inputs, outputs = read_inputs(draws, x).copy(), replace(draws, standardisation=None).predict
+    vector = not draws.column_target and draws.outputs == likelihood.outputs_per_target
+    return Mixture(outputs, inputs, likelihood, partial(likelihood_values, draws), read, vector, data.row_labels(x))
 
 
 def log_likelihoods(draws: Draws, x: np.ndarray, y: np.ndarray) -> Iterator[tuple[int, slice, slice, np.ndarray]]:
     """In chunks: the chain, which draws, which rows, and log p(y | x, θ) as (draw, row)."""
-    if draws.likelihood is None or (draws.likelihood.has_noise and draws.noise is None):
+    if draws.likelihood is None:
         raise ValueError("this needs a likelihood and its noise: import the draws with likelihood=Gaussian(noise)")
+    values = likelihood_values(draws)
     for chain, some, rows, f in _chunks(draws, x):
-        noise = None if draws.noise is None else draws.noise[chain, some]
-        yield chain, some, rows, draws.likelihood.log_density(f.astype(float), y[rows], noise)
+        own = {name: array[chain, some] for name, array in values.items()}
+        yield chain, some, rows, draws.likelihood.log_density(f.astype(float), y[rows], own)
 
 
 def _chunks(draws: Draws, x: np.ndarray) -> Iterator[tuple[int, slice, slice, np.ndarray]]:

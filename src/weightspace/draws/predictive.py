@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy
@@ -11,12 +12,17 @@ from threadpoolctl import threadpool_limits
 
 from weightspace.base import checks, data, runtime
 from weightspace.base.tables import Report, Table
-from weightspace.network.likelihoods import Likelihood
+from weightspace.draws.quantiles import quantile
+from weightspace.network.likelihoods import Likelihood, Values
 
 _CHUNK = 2**20  # outputs that a thread holds at once
 _THREADS = 8  # at most, which bounds the memory
 _BATCHES = 8  # per chain, for the Monte Carlo error
 _SHOWN = 5  # rows that are printed
+
+
+class MissingHyperparameter(ValueError):
+    """Imported draws lack one of their likelihood's hyperparameters, such as the noise."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +32,10 @@ class Mixture:
     outputs: Callable[[np.ndarray], np.ndarray]  # from rows of x to (chain, draw, row, output)
     x: np.ndarray
     likelihood: Likelihood
-    noise: np.ndarray | None
-    read_targets: Callable[[ArrayLike], np.ndarray]  # from a user's y to (row, target), in the user's units
+    values: Callable[[], Values]  # gives the likelihood's hyperparameters, or raises `MissingHyperparameter`
+    read_targets: Callable[[ArrayLike], np.ndarray]  # from a user's y to the networks' targets, (row, target)
+    vector: bool  # whether results drop the axis of the one target
+    labels: Any  # the `data.row_labels` of the user's x
     shift: np.ndarray | float = 0.0
     scale: np.ndarray | float = 1.0
 
@@ -38,19 +46,27 @@ class Mixture:
             parts = list(pool.map(lambda rows: summary(self.outputs(self.x[rows]).astype(float), rows), blocks))
         return [np.concatenate(results) for results in zip(*parts, strict=True)]
 
-    def means(self, f: np.ndarray) -> np.ndarray:
-        return self.shift + self.scale * self.likelihood.mean(f)
+    def shaped(self, result: np.ndarray) -> np.ndarray:
+        """A result of shape (row, target) in the shape of the user's y."""
+        return result[:, 0] if self.vector else result
 
-    def spreads(self, f: np.ndarray) -> np.ndarray:
-        return self.scale * self.likelihood.spread(f, self.noise)
+    def targets(self, y: ArrayLike) -> np.ndarray:
+        """A user's y at these rows, as the networks' targets."""
+        targets = self.read_targets(y)
+        data.check_paired(self.x, targets)
+        data.check_same_order(self.labels, y)
+        return targets
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Predictive(Report):
-    """The predictive distribution at some rows, from `Draws.predictive`.
+    """The predictive distribution at some rows, from `Draws.predictive` or an estimator's `predictive`.
+
+    `mean`, `error`, `std` and the ends of an `interval` have the shape of y. That is (row,) for one target, and
+    (row, target) if there are several, or if the y that was fitted was a table of one column.
 
     Attributes:
-        mean: E[y], as (row, target). For a classifier it is `probabilities`.
+        mean: E[y]. For a classifier it is `probabilities`.
         error: The Monte Carlo error of `mean`, with its shape: how far another run would put it. It comes from the
             scatter of the chains' means, or of eighths of chains if that gives more. So it is large at the rows where
             the chains disagree, and it cannot see what all of them missed. NaN for a single network.
@@ -64,7 +80,15 @@ class Predictive(Report):
     error: np.ndarray
     epistemic: np.ndarray
     aleatoric: np.ndarray
+    _variance: np.ndarray
     _mixture: Mixture
+
+    @property
+    def std(self) -> np.ndarray:
+        """The standard deviation of a new y, which includes the noise. NaN if the noise is not known."""
+        if self._mixture.likelihood.classifies:
+            raise ValueError("a classifier's labels have no standard deviation: use probabilities, or epistemic")
+        return np.sqrt(self._variance)
 
     @property
     def probabilities(self) -> np.ndarray:
@@ -74,32 +98,46 @@ class Predictive(Report):
         return self.mean
 
     def interval(self, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """The lower and upper ends, each (row, target), of the central interval that holds a new y with this chance.
+        """The lower and upper ends of the central interval that holds a new y with this chance.
 
-        They are quantiles of the mixture over draws, so the noise is included.
+        They are quantiles of the mixture over draws, so the noise is included. For counts they are whole numbers, and
+        the interval with both its ends holds at least `level`.
         """
-        level, mixture = checks.fraction("level", level), self._mixture
-        if mixture.likelihood.classifies:
-            raise ValueError("a classifier has no intervals: use probabilities")
+        tail, mixture = (1 - checks.fraction("level", level)) / 2, self._mixture
+        values = mixture.values()
 
         def ends(f: np.ndarray, rows: slice) -> tuple[np.ndarray, ...]:
-            means, spreads, tail = mixture.means(f), mixture.spreads(f), (1 - level) / 2
-            return _quantile(means, spreads, tail), -_quantile(-means, spreads, tail)
+            return tuple(quantile(mixture.likelihood, f, values, chance) for chance in (tail, 1 - tail))
 
-        lower, upper = mixture.by_rows(ends)
+        lower, upper = (mixture.shaped(mixture.shift + mixture.scale * end) for end in mixture.by_rows(ends))
         return lower, upper
+
+    def log_density(self, y: ArrayLike) -> np.ndarray:
+        """The log of the predictive density of each row's y, as (row,) and in the units of y.
+
+        For labels and counts it is the log of the probability. Its mean over held-out rows is the log score.
+        """
+        mixture = self._mixture
+        targets, values = mixture.targets(y), mixture.values()
+
+        def each(f: np.ndarray, rows: slice) -> tuple[np.ndarray, ...]:
+            logs = mixture.likelihood.log_density(f, targets[rows], values)
+            return (scipy.special.logsumexp(logs, axis=(0, 1)) - np.log(logs[..., 0].size),)
+
+        return mixture.by_rows(each)[0] - np.sum(np.log(mixture.scale))
 
     def _table(self) -> Table:
         classifies = self._mixture.likelihood.classifies
-        shown = self.mean.argmax(axis=1) if classifies else np.zeros(len(self.mean), int)
+        mean, error = (array.reshape(len(array), -1) for array in (self.mean, self.error))
+        shown = mean.argmax(axis=1) if classifies else np.zeros(len(mean), int)
         rows = []
         for row, column in enumerate(shown[:_SHOWN]):
-            values = self.mean[row, column], self.error[row, column], self.epistemic[row], self.aleatoric[row]
+            values = mean[row, column], error[row, column], self.epistemic[row], self.aleatoric[row]
             rows.append(
                 (str(row), *(f"{value:.{digits}g}" for value, digits in zip(values, (4, 2, 4, 4), strict=True)))
             )
-        first = "top probability" if classifies else "mean" if self.mean.shape[1] == 1 else "first target's mean"
-        parts = "entropies, in nats" if classifies else "variances" + ", added over targets" * (self.mean.shape[1] > 1)
+        first = "top probability" if classifies else "mean" if mean.shape[1] == 1 else "first target's mean"
+        parts = "entropies, in nats" if classifies else "variances" + ", added over targets" * (mean.shape[1] > 1)
         return Table(
             f"The predictive distribution at {len(self.mean):,} row(s). Its two parts are {parts}.",
             ("row", first, "Monte Carlo error", "epistemic", "aleatoric"),
@@ -109,21 +147,25 @@ class Predictive(Report):
 
 def summarise(mixture: Mixture) -> Predictive:
     likelihood = mixture.likelihood
+    try:
+        values = mixture.values()
+    except MissingHyperparameter:
+        values = dict.fromkeys(likelihood.hyperpriors, np.full((1, 1, 1), np.nan))
 
     def summary(f: np.ndarray, rows: slice) -> tuple[np.ndarray, ...]:
-        means = mixture.means(f)
+        means = mixture.shift + mixture.scale * likelihood.mean(f)
         mean = means.mean(axis=(0, 1))
         if likelihood.classifies:
             aleatoric = scipy.special.entr(means).sum(axis=-1).mean(axis=(0, 1))
             epistemic = np.maximum(scipy.special.entr(mean).sum(axis=-1) - aleatoric, 0)
-        else:
-            epistemic = means.var(axis=(0, 1)).sum(axis=-1)
-            unknown = likelihood.has_noise and mixture.noise is None
-            aleatoric = epistemic * np.nan if unknown else np.mean(mixture.spreads(f) ** 2, axis=(0, 1)).sum(axis=-1)
-        return mean, _error(means), epistemic, aleatoric
+            return mean, _error(means), epistemic, aleatoric, mean * (1 - mean)
+        between = means.var(axis=(0, 1))
+        within = np.broadcast_to(mixture.scale**2 * likelihood.variance(f, values).mean(axis=(0, 1)), between.shape)
+        return mean, _error(means), between.sum(axis=-1), within.sum(axis=-1), between + within
 
-    mean, error, epistemic, aleatoric = mixture.by_rows(summary)
-    return Predictive(mean, error, epistemic, aleatoric, mixture)
+    mean, error, epistemic, aleatoric, variance = mixture.by_rows(summary)
+    mean, error, variance = map(mixture.shaped, (mean, error, variance))
+    return Predictive(mean, error, epistemic, aleatoric, variance, mixture)
 
 
 def _error(values: np.ndarray) -> np.ndarray:
@@ -136,50 +178,29 @@ def _error(values: np.ndarray) -> np.ndarray:
     return np.fmax(of(values.mean(axis=1)), of(np.concatenate([batch.mean(axis=1) for batch in batches])))
 
 
-def _quantile(means: np.ndarray, spreads: np.ndarray, chance: float) -> np.ndarray:
-    """Of the normal mixture over the two leading axes, by Newton's method, which bisects if it leaves its bracket."""
-    shape = means.shape[2:]
-    means, spreads = (a.reshape(-1, np.prod(shape)) for a in (means, spreads))
-    quantile = scipy.special.ndtri(chance)
-    each = means + quantile * spreads
-    low, high = each.min(axis=0), each.max(axis=0)
-    matched = means.mean(axis=0) + quantile * np.sqrt(means.var(axis=0) + np.mean(spreads**2, axis=0))
-    result, unsettled = np.clip(matched, low, high), np.arange(len(low))
-    for _ in range(200):
-        at, sd = result[unsettled], spreads[:, unsettled]
-        z = (at - means[:, unsettled]) / sd
-        excess = scipy.special.ndtr(z).mean(axis=0) - chance
-        density = np.mean(np.exp(-(z**2) / 2) / sd, axis=0) / np.sqrt(2 * np.pi)
-        low, high = np.where(excess < 0, at, low), np.where(excess > 0, at, high)
-        newton = at - excess / np.maximum(density, 1e-300)
-        # A step that is short beside every part's spread leaves an error of its square.
-        going = abs(newton - at) > 1e-3 * sd.min(axis=0)
-        result[unsettled] = np.where(~going | ((low < newton) & (newton < high)), newton, (low + high) / 2)
-        unsettled, low, high = unsettled[going], low[going], high[going]
-        if not len(unsettled):
-            break
-    return result.reshape(shape)
-
-
 def calibration(predictive: Predictive, y: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Chances that were stated, how often they came true, and the number of cases behind each.
 
     In regression they are the levels of central intervals. For a classifier they are the top probabilities, in up to
-    ten groups of equal size.
+    ten groups of equal size. A count takes up a range of the CDF, and is inside an interval by the share of that range.
     """
-    mixture, targets = predictive._mixture, predictive._mixture.read_targets(y)
-    data.check_paired(mixture.x, targets)
+    mixture, targets = predictive._mixture, predictive._mixture.targets(y)
     if mixture.likelihood.classifies:
         stated, right = predictive.mean.max(axis=1), predictive.mean.argmax(axis=1) == targets.argmax(axis=1)
         groups = np.array_split(np.argsort(stated), np.clip(len(stated) // 20, 1, 10))
         return tuple(np.transpose([(stated[g].mean(), right[g].mean(), len(g)) for g in groups]))
 
-    def below(f: np.ndarray, rows: slice) -> tuple[np.ndarray, ...]:
-        return (scipy.special.ndtr((targets[rows] - mixture.means(f)) / mixture.spreads(f)).mean(axis=(0, 1)),)
+    values, steps = mixture.values(), (1, 0) if mixture.likelihood.counts else (0,)
 
-    least = abs(2 * mixture.by_rows(below)[0].ravel() - 1)  # the least level whose interval holds y
-    levels = np.array([*np.arange(1, 10) / 10, 0.95])
-    return levels, np.mean(least <= levels[:, None], axis=1), np.full(len(levels), len(least))
+    def below(f: np.ndarray, rows: slice) -> tuple[np.ndarray, ...]:
+        return tuple(mixture.likelihood.cdf(f, targets[rows] - step, values).mean(axis=(0, 1)) for step in steps)
+
+    found = [chances.ravel() - 0.5 for chances in mixture.by_rows(below)]
+    start, end, levels = found[0], found[-1], np.array([*np.arange(1, 10) / 10, 0.95])
+    half = levels[:, None] / 2
+    overlap = np.clip(end, -half, half) - np.clip(start, -half, half)
+    inside = np.where(end > start, overlap / np.maximum(end - start, 1e-300), abs(end) <= half)
+    return levels, inside.mean(axis=1), np.full(len(levels), len(end))
 
 
 def classifies(predictive: Predictive) -> bool:

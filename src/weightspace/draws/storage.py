@@ -15,20 +15,23 @@ from weightspace.base import netcdf
 from weightspace.draws import arviz
 from weightspace.draws.caveats import SCALES_REDRAWN, UNADJUSTED
 from weightspace.network.activations import LeakyReLU
-from weightspace.network.likelihoods import Categorical, Gaussian, Heteroscedastic
+from weightspace.network.likelihoods import TYPES
 
-FORMAT, VERSION = "weightspace.draws", 2
-_ARRAYS = ("weights", "biases", "noise", "stats", "state")
-# By their first field.
-_OBJECTS = {"noise": Gaussian, "classes": Categorical, "scale": Heteroscedastic, "slope": LeakyReLU}
+FORMAT, VERSION = "weightspace.draws", 3
+_ARRAYS = ("weights", "biases", "noise", "hyperparameters", "stats", "state")
+# Versions 1 and 2 had no type tags, and told objects apart by their first field.
+_UNTAGGED = {"noise": "Gaussian", "classes": "Categorical", "scale": "Heteroscedastic", "slope": "LeakyReLU"}
+_OLD_NOISE = "states.params.log_noise"  # where version 2 kept a sampler's noise, which all targets shared
 
 
 def to_tree(fields: Mapping[str, Any]) -> xr.DataTree:
     """The fields of a `Draws` as the groups of its file."""
     noise, likelihood = fields["noise"], fields["likelihood"]
-    if likelihood and likelihood.known_noise and np.all(noise == likelihood.known_noise):
+    if likelihood and "noise" in likelihood.known and np.all(noise == likelihood.known["noise"]):
         noise = None  # it is a setting; as a variable it would give ArviZ a constant to summarise
-    groups = {"posterior": arviz.posterior(fields["weights"], fields["biases"], noise)}
+    others = fields["hyperparameters"] or {}
+    learned = others if noise is None else {"noise": noise, **others}
+    groups = {"posterior": arviz.posterior(fields["weights"], fields["biases"], learned)}
     if fields["stats"]:
         groups["sample_stats"] = arviz.sample_stats(fields["stats"])
     if fields["state"]:
@@ -36,8 +39,8 @@ def to_tree(fields: Mapping[str, Any]) -> xr.DataTree:
         np.savez(archive, **fields["state"])
         groups["sampler_state"] = xr.Dataset({"npz": ("byte", np.frombuffer(archive.getbuffer(), np.uint8))})
     description = {name: value for name, value in fields.items() if name not in _ARRAYS}
-    description |= {"layers": len(fields["weights"]), "stats": list(fields["stats"])}
-    text = json.dumps(description, default=asdict)
+    description |= {"layers": len(fields["weights"]), "stats": list(fields["stats"]), "hyperparameters": list(others)}
+    text = json.dumps(description, default=lambda value: {"type": type(value).__name__, **asdict(value)})
     attrs = {"format": FORMAT, "format_version": VERSION, "description": text, "description_crc32": _crc32(text)}
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups})
 
@@ -75,12 +78,16 @@ def _fields(tree: xr.DataTree) -> dict[str, Any]:
     layers = range(1, description.pop("layers") + 1)
     if "output" not in tree["posterior"][f"w{len(layers)}"].dims:
         raise ValueError("its description has too few layers")
+    state = dict(np.load(io.BytesIO(groups["sampler_state"]["npz"].data))) if "sampler_state" in groups else None
+    if state and tree.attrs["format_version"] == 2 and _OLD_NOISE in state:
+        state["states.params.likelihood.noise"] = state.pop(_OLD_NOISE)[..., None]
     return description | {
         "weights": tuple(arrays[f"w{i}"] for i in layers),
         "biases": tuple(arrays.get(f"b{i}") for i in layers),
         "noise": arrays.get("noise"),
+        "hyperparameters": {name: arrays[name] for name in description["hyperparameters"]},
         "stats": {name: stats[name] for name in description.get("stats", stats) if name in stats},
-        "state": dict(np.load(io.BytesIO(groups["sampler_state"]["npz"].data))) if "sampler_state" in groups else None,
+        "state": state,
     }
 
 
@@ -94,13 +101,23 @@ def described(attrs: Mapping[Any, Any]) -> dict[str, Any]:
     description = json.loads(attrs["description"])
     if attrs["format_version"] == 1:
         description = _from_version_1(description)
+    if attrs["format_version"] <= 2:
+        description = _from_version_2(description)
     return {name: _decoded(value) for name, value in description.items()}
 
 
 def _decoded(value: Any) -> Any:
     if isinstance(value, dict):
-        return _OBJECTS[next(iter(value))](**value)
-    return tuple(value) if isinstance(value, list) else value
+        fields = dict(value)
+        return (TYPES | {"LeakyReLU": LeakyReLU})[fields.pop("type")](**fields)
+    return tuple(map(_decoded, value)) if isinstance(value, list) else value
+
+
+def _from_version_2(description: Mapping[str, Any]) -> dict[str, Any]:
+    """Version 2 recorded that y was a column only where the column had a name."""
+    tagged = {name: {"type": _UNTAGGED[next(iter(v))], **v} for name, v in description.items() if isinstance(v, dict)}
+    column = len(description.get("target_names") or ()) == 1
+    return {**description, **tagged, "hyperparameters": [], "column_target": column}
 
 
 def _from_version_1(description: Mapping[str, Any]) -> dict[str, Any]:

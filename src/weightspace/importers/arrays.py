@@ -64,7 +64,7 @@ def from_arrays(
         activation: What follows each hidden layer, as in `Model`. With neither this nor `check`, a warning says
             that ReLU is assumed.
         likelihood: With `Categorical(2)`, one logit z becomes the two logits (−z/2, z/2).
-        noise: Draws of the noise's standard deviation, (chain, draw).
+        noise: Draws of the noise's standard deviation, (chain, draw) or (chain, draw, target).
         prior_scale: The standard deviation of a Gaussian prior on the weights and biases, as in `Model`.
         independent: Whether the draws are independent, as from a variational fit, and so no Markov chain.
         check: A few rows x, and the noise-free outputs that your own code gives for them, (chain, draw, row, output).
@@ -162,13 +162,14 @@ def _activation(
 def _noise(noise: np.ndarray | None, likelihood: Likelihood | None) -> dict[str, Any]:
     if noise is None:
         return {"likelihood": likelihood}
-    if isinstance(likelihood, Likelihood) and not likelihood.has_noise:
+    if isinstance(likelihood, Likelihood) and "noise" not in likelihood.hyperpriors:
         raise ValueError(f"noise is given, but {likelihood} has no noise of its own")
     if not np.isfinite(noise).all():
         raise ValueError("noise holds NaN or infinity")
     if np.any(noise <= 0):
         raise ValueError("noise must be positive: it is a standard deviation, not its logarithm")
-    return {"likelihood": likelihood or Gaussian(), "noise": np.array(_vector("noise", noise, 1)[..., 0])}
+    each = _vector("noise", noise, int(np.prod(noise.shape[2:])))
+    return {"likelihood": likelihood or Gaussian(), "noise": np.array(each)}
 
 
 def _draws(found: Found, layout: str, settings: Mapping[str, Any]) -> Draws:

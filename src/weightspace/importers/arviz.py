@@ -64,7 +64,8 @@ def from_arviz(
     found.fields = {name: own[name] for name in ("caveats", "scale_free", "transforms") if name in own}
     found.fields |= {"stats": _stats(source, posterior)}
     if own and list(weights) == [f"w{index + 1}" for index in range(own["layers"])]:
-        found.fields |= {name: own.get(name) for name in ("input_names", "target_names")}
+        found.fields |= {name: own.get(name) for name in ("input_names", "target_names", "column_target")}
+        found.fields["hyperparameters"] = {name: posterior[name].values for name in own["hyperparameters"]}
         likelihood = likelihood or own["likelihood"]
     independent = independent or own.get("kind") == "independent"
     return assemble(found, layout, activation, likelihood, prior_scale, independent, check)

@@ -43,6 +43,9 @@ def optimize(
     every layer, and is kept if it ends higher. A last run takes all of `steps`. Members share nothing,
     so every permutation stays equally likely. Adam sees 512 rows a step, at a rate that decays to zero.
 
+    A learned prior has no mode, as its density grows without bound when a scale and its weights shrink together. Its
+    scales stay at their starting values.
+
     Args:
         members: How many; by default as many as `init` has chains, or 4.
         init: Continue from the last draw of each of its chains, with no restarts.
@@ -125,7 +128,7 @@ def _random(architecture: Architecture, members: int, rng: np.random.Generator) 
         rng.normal(size=(members, *shape)) * min(scale, shape[0] ** -0.5)
         for shape, scale in zip(architecture.shapes, architecture.prior.scales, strict=True)
     ]
-    return Params(tuple(layers), np.zeros(members) if architecture.likelihood.learns_noise else None)
+    return Params(tuple(layers), *architecture.usual_hyperparameters((members,)))
 
 
 def _revive(best: Params, fresh: Params, members: np.ndarray) -> Params:
@@ -145,7 +148,7 @@ def ascend(shared: tuple[Density, jax.Array, jax.Array], own: tuple[Params, jax.
 
     def step(index: jax.Array, carry: tuple[Params, optax.OptState]) -> tuple[Params, optax.OptState]:
         gradient = jax.grad(density.estimate)(carry[0], jax.random.fold_in(key, index), _BATCH)
-        updates, moments = adam.update(gradient, carry[1])
+        updates, moments = adam.update(gradient._replace(prior=jax.tree.map(jnp.zeros_like, params.prior)), carry[1])
         size = rate * jnp.cos(jnp.pi / 2 * index / steps) ** 2
         return jax.tree.map(lambda p, u: p + size.astype(p.dtype) * u, carry[0], updates), moments
 

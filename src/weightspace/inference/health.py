@@ -3,16 +3,14 @@
 import numpy as np
 
 from weightspace.base import runtime
-from weightspace.draws import Draws
+from weightspace.draws.advice import Advice
+from weightspace.draws.draws import Draws, likelihood_values
 from weightspace.targets.target import Target
 
-_RATES = {
-    "divergence_rate": (0.02, "diverged. Try a higher target_acceptance or a longer warmup."),
-    "saturation_rate": (0.1, "stopped at the deepest tree. Try a higher max_depth, or OrbitHMC."),
-}
+_DIVERGENT, _SATURATED = 0.02, 0.1  # the shares of transitions above which each is reported
 
 
-def report(draws: Draws, target: Target) -> None:
+def report(draws: Draws, target: Target, advice: Advice) -> None:
     """Give one warning that lists every problem."""
     lp = draws.stats["lp"]
     last = draws[:, -1].flat()[:, 0]
@@ -23,12 +21,11 @@ def report(draws: Draws, target: Target) -> None:
         if "acceptance_rate" in draws.stats:  # a scale move changes the weights even if all else is rejected
             frozen |= draws.stats["acceptance_rate"].mean(axis=1) < 1e-3
     problems = [
-        (broken, "went NaN or infinite. Try a smaller step_size, or standardise the data."),
-        (frozen & ~broken, "never moved. Try a longer warmup, another init, or standardised data."),
+        (broken, f"went NaN or infinite. {advice.not_finite}"),
+        (frozen & ~broken, f"never moved. {advice.stuck}"),
         (
             _far_below(lp, ~broken & ~frozen),
-            "stayed far below the best chain in log density, probably in a worse optimum."
-            " Try starts from optimize with more restarts, a wider network or a longer warmup.",
+            f"stayed far below the best chain in log density, probably in a worse optimum. {advice.far_below}",
         ),
     ]
     lines = [
@@ -36,37 +33,35 @@ def report(draws: Draws, target: Target) -> None:
         for which, text in problems
         if which.any()
     ]
-    for name, (limit, text) in _RATES.items():
+    rates = {
+        "divergence_rate": (_DIVERGENT, f"diverged. {advice.divergent}"),
+        "saturation_rate": (_SATURATED, "stopped at the deepest tree. Try a higher max_depth, or OrbitHMC."),
+    }
+    for name, (limit, text) in rates.items():
         if name in draws.stats and (rate := draws.stats[name].mean()) > limit:
             lines.append(f"After warm-up, {rate:.1%} of transitions {text}")
-    if collapse := _collapse(draws, target, troubled=bool(lines)):
+    if collapse := _collapse(draws, target, advice, troubled=bool(lines)):
         lines.insert(0, collapse)
     if lines:
         runtime.warn("\n".join(lines))
 
 
-def _collapse(draws: Draws, target: Target, *, troubled: bool) -> str | None:
+def _collapse(draws: Draws, target: Target, advice: Advice, *, troubled: bool) -> str | None:
     """Words for a learned noise that is next to nothing, or is small in a run with other problems."""
     rows, likelihood = target.density.rows, target.architecture.likelihood
-    if rows is None or likelihood.classifies or likelihood.known_noise:
+    if rows is None or likelihood.classifies or likelihood.counts or "noise" in likelihood.known:
         return None
-    last, spread = draws[:, -1], rows.yt[:, : rows.count].std(axis=1).max()
-    if last.noise is not None:
-        noises = last.noise
-        advice = (
-            "If the targets have no noise it collapses towards zero, and no setting of the sampler helps:"
-            " give it, as in Gaussian(0.01)."
-        )
-    elif troubled:
-        with np.errstate(invalid="ignore", over="ignore"):
-            noises = likelihood.spread(last.predict(rows.xt[: last.inputs, : rows.count].T), None)
-        advice = f"That is at single rows. Give it a floor, as in Heteroscedastic(floor={0.05 * spread:.1g})."
-    else:
+    last, spreads = draws[:, -1], rows.yt[:, : rows.count].std(axis=1)
+    with np.errstate(invalid="ignore", over="ignore"):
+        variances = likelihood.variance(last.predict(rows.xt[: last.inputs, : rows.count].T), likelihood_values(last))
+    least = np.sqrt(np.fmin.reduce(variances.reshape(-1, variances.shape[-1])))  # of each target
+    shares, shared = least / np.where(spreads > 0, spreads, 1), "noise" in likelihood.learned
+    if not shares.min() < (1e-2 if troubled else 1e-4 * shared):
         return None
-    least = np.fmin.reduce(np.ravel(noises))
-    if not least < (1e-2 if troubled else 1e-4) * (spread or 1.0):
-        return None
-    return f"The learned noise fell to {least:.1g}, where y has a standard deviation of {spread:.2g}. {advice}"
+    cause = f"If the targets have no noise, it collapses towards zero. {advice.no_noise}"
+    if not shared:
+        cause = f"That is at single rows. {advice.no_floor.format(floor=0.05 * spreads.min())}"
+    return f"The learned noise fell to {shares.min():.1g} times the standard deviation of y. {cause}"
 
 
 def _far_below(lp: np.ndarray, usable: np.ndarray) -> np.ndarray:

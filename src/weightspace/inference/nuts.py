@@ -15,6 +15,7 @@ from jax.flatten_util import ravel_pytree
 from weightspace.base import checks
 from weightspace.base.checks import static
 from weightspace.inference.sampler import Sampler, Stats, select
+from weightspace.network import priors
 from weightspace.network.layers import Params
 from weightspace.targets.density import Density
 
@@ -26,7 +27,8 @@ class NUTS(Sampler):
     """Hamiltonian Monte Carlo that doubles each trajectory until it turns back.
 
     Warm-up tunes a diagonal mass matrix, and the step size to `target_acceptance`. A trajectory
-    has fewer than `2**max_depth` steps.
+    has fewer than `2**max_depth` steps. Under a learned prior it moves the weights in units of their scales, which is
+    the non-centred form.
 
     >>> ws.NUTS(max_depth=8)
     NUTS(target_acceptance=0.8, max_depth=8)
@@ -43,7 +45,7 @@ class NUTS(Sampler):
         from blackjax.adaptation import mass_matrix
         from blackjax.adaptation import step_size as averaging
 
-        step_size = (density.precision + density.prior.stiffest) ** -0.5 / 4
+        step_size = (density.precision + priors.stiffest(density.prior)) ** -0.5 / 4
         tuner = averaging.dual_averaging_adaptation(self.target_acceptance)[0](step_size)
         mass = mass_matrix.mass_matrix_adaptation(True)[0](sum(np.size(a) for a in jax.tree.leaves(params)))
         return _State(params, tuner, mass, step_size, self.target_acceptance, _windows(warmup), warmup, self.max_depth)
@@ -89,18 +91,20 @@ class _State:
     def step(self, density: Density, key: jax.Array, iteration: jax.Array) -> tuple[Self, Stats]:
         import blackjax
 
-        flat, unravel = ravel_pytree(self.params)
+        prior = density.prior
+        flat, unravel = ravel_pytree(prior.non_centred(self.params))
 
         def log_density(position: jax.Array) -> jax.Array:
-            return density(unravel(position))
+            params = prior.centred(unravel(position))
+            return density(params) + prior.log_volume(params.prior)
 
         start, inverse_mass = blackjax.nuts.init(flat, log_density), self.mass.inverse_mass_matrix
         end, info = blackjax.nuts.build_kernel()(key, start, log_density, self.step_size, inverse_mass, self.max_depth)
-        moved = replace(self, params=unravel(end.position))
+        moved = replace(self, params=prior.centred(unravel(end.position)))
         state = select(iteration < self.warmup, moved._adapt(end.position, info.acceptance_rate, iteration), moved)
         saturated = (info.num_trajectory_expansions >= self.max_depth) & ~info.is_turning & ~info.is_divergent
         return state, {
-            "lp": end.logdensity,
+            "lp": end.logdensity - prior.log_volume(moved.params.prior),
             "n_steps": info.num_integration_steps + 1,
             "step_size": self.step_size,
             "acceptance_rate": info.acceptance_rate,

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from weightspace.base import checks
-from weightspace.draws import Draws
+from weightspace.draws.draws import Draws, per_draw
 from weightspace.inference import chains
 from weightspace.inference.chains import Moment
 from weightspace.inference.nuts import NUTS
@@ -21,6 +21,10 @@ from weightspace.targets.density import Term
 from weightspace.targets.target import Target
 
 _SAMPLERS: dict[str, type[Sampler]] = {"OrbitHMC": OrbitHMC, "NUTS": NUTS, "SGLD": SGLD}
+
+
+class AnotherRun(ValueError):
+    """Draws cannot be continued, as they are not the whole of a run on this posterior."""
 
 
 def digest(tree: object) -> str:
@@ -72,13 +76,13 @@ class Identity:
             "bias": own.bias,
             "activation": own.activation,
             "likelihood": own.likelihood,
-            "prior_scale": own.prior.scales,
+            "prior_scale": own.prior_scale if own.prior.learns else own.prior.scales,
             "power": target.density.power,
             "float64": target.double,
         }
         rows = density.rows
-        data = density.likelihood if rows is None else [a[:, : rows.count] for a in (rows.xt, rows.yt)]
-        probe = own.prior.draw(own.shapes, np.random.default_rng(0))
+        data = density.likelihood if rows is None else rows.unpadded()
+        probe = own.prior.draw((), own.shapes, np.random.default_rng(0)).layers
         probes = [target.cast(Params(tuple(size * layer for layer in probe))) for size in (0.1, 1, 100)]
         with jax.enable_x64(target.double), jax.default_matmul_precision("highest"):
             values = [float(_value(penalty, probe)) for penalty in density.penalties for probe in probes]
@@ -88,15 +92,15 @@ class Identity:
         advice = "A run goes on only with its own model and data; to start another from its draws, pass them as init="
         for name, value in self.model.items():
             if value != other.model[name]:
-                raise ValueError(
+                raise AnotherRun(
                     f"{source} was made for a model with {name} {value}, not {other.model[name]}. {advice}"
                 )
         if self.data != other.data:
-            raise ValueError(f"{source} was made on other data, or on rows or columns in another order. {advice}")
+            raise AnotherRun(f"{source} was made on other data, or on rows or columns in another order. {advice}")
         ours, theirs = self.penalty_values, other.penalty_values
         alike = self.penalty_arguments == other.penalty_arguments and len(ours) == len(theirs)
         if not (alike and np.allclose(ours, theirs, rtol=1e-4, atol=0, equal_nan=True)):
-            raise ValueError(f"{source} was made with another penalty or tube. {advice}")
+            raise AnotherRun(f"{source} was made with another penalty or tube. {advice}")
 
 
 @jax.jit
@@ -169,7 +173,7 @@ def restore(source: str, draws: Draws, target: Target, sampler: Sampler) -> Run:
 def _about(source: str, draws: Draws) -> dict[str, Any]:
     checks.instance(source, draws, Draws)
     if draws.state is None or draws.transforms:
-        raise ValueError(
+        raise AnotherRun(
             f"{source} holds no sampler's state: only a whole result of sample does, not a selection, a transform, an"
             " import or a file of format 1. To start a new run from these draws, pass them as init="
         )
@@ -184,10 +188,8 @@ def _named_leaves(moment: Moment) -> dict[str, np.ndarray]:
 def _joined(first: Draws, second: Draws) -> Draws:
     """`second` after `first`, along the draw axis."""
 
-    def arrays(draws: Draws) -> tuple[Any, ...]:
-        return draws.weights, draws.biases, draws.noise, [draws.stats[name] for name in second.stats]
+    def arrays(draws: Draws) -> dict[str, Any]:
+        return per_draw(draws) | {"stats": {name: draws.stats[name] for name in second.stats}}
 
-    weights, biases, noise, stats = jax.tree.map(lambda *a: np.concatenate(a, axis=1), arrays(first), arrays(second))
-    return replace(
-        second, weights=weights, biases=biases, noise=noise, stats=dict(zip(second.stats, stats, strict=True))
-    )
+    joined = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), arrays(first), arrays(second))
+    return replace(second, **joined | {"stats": {name: joined["stats"][name] for name in second.stats}})

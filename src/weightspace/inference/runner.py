@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from weightspace.base import checks, files, runtime
 from weightspace.base.runtime import Key
 from weightspace.draws import Draws, load
+from weightspace.draws.advice import Advice
 from weightspace.draws.caveats import ONE_START
 from weightspace.inference import chains as all_chains
 from weightspace.inference import health
@@ -73,8 +74,27 @@ def sample(
     >>> ws.sample(ws.Model(hidden=(2,)), x, y, resume=fit, draws=100).weights[0].shape
     (2, 300, 2, 2)
     """
-    target, draws = as_target(model, x, y), checks.count("draws", draws)
-    settings = _settings(sampler, init, chains, warmup, thin, key)
+    target = as_target(model, x, y)
+    result = run_chains(target, sampler, init, chains, warmup, draws, thin, key, resume, checkpoint, progress)
+    health.report(result, target, Advice())
+    return result
+
+
+def run_chains(
+    target: Target,
+    sampler: Sampler | None = None,
+    init: Draws | None = None,
+    chains: int | None = None,
+    warmup: int = 500,
+    draws: int = 1000,
+    thin: int = 1,
+    key: Key = 0,
+    resume: Draws | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+) -> Draws:
+    """`sample`, without its warnings of what went wrong."""
+    draws, settings = checks.count("draws", draws), _settings(sampler, init, chains, warmup, thin, key)
     if progress is not None:
         checks.instance("progress", progress, bool)
     path = None if checkpoint is None else Path(checkpoint).expanduser()
@@ -97,10 +117,7 @@ def sample(
     run = run or _begin(target, sampler, settings, init, progress)
 
     result = finish(run, draws, path, progress).to_draws() if run.length < draws else run.to_draws()
-    if run.length > draws:
-        result = result[:, :draws]
-    health.report(result, target)
-    return result
+    return result[:, :draws] if run.length > draws else result
 
 
 def _settings(
@@ -191,9 +208,10 @@ def _with_room(modes: Params, target: Target) -> Params:
     Chains that start there tune their steps to a place that they later leave, or never do. They start from more noise.
     """
     rows = target.density.rows
-    if rows is None or modes.log_noise is None:
+    if rows is None or "noise" not in modes.likelihood:
         return modes
     y = rows.yt[:, : rows.count]
     if target.architecture.parameters < y.size:
         return modes
-    return modes._replace(log_noise=np.log(np.maximum(np.exp(modes.log_noise), _LEAST_NOISE * y.std(axis=1).min())))
+    noise = np.maximum(np.exp(modes.likelihood["noise"]), _LEAST_NOISE * y.std(axis=1)[None])
+    return modes._replace(likelihood={**modes.likelihood, "noise": np.log(noise)})

@@ -9,6 +9,7 @@ from weightspace.base import checks
 from weightspace.base.checks import static
 from weightspace.draws.caveats import UNADJUSTED
 from weightspace.inference.sampler import Sampler, Stats
+from weightspace.network import priors
 from weightspace.network.layers import Params
 from weightspace.targets.density import Density
 
@@ -41,8 +42,12 @@ class SGLD(Sampler):
     def init(self, density: Density, params: Params, warmup: int) -> "_State":
         import blackjax  # noqa: F401 (see nuts.py)
 
+        if density.prior.learns:
+            raise ValueError(
+                "SGLD's one step size cannot suit weights whose scales are learned: use OrbitHMC, or fix prior_scale"
+            )
         rows = 1 if density.rows is None else density.rows.count
-        default = 0.05 * min(1, self.batch_size / rows) / (density.precision + density.prior.stiffest)
+        default = 0.05 * min(1, self.batch_size / rows) / (density.precision + priors.stiffest(density.prior))
         batch = density.rows.padded if density.rows and rows <= self.batch_size else self.batch_size
         return _State(params, float(self.step_size or default), batch)
 

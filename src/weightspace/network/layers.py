@@ -3,7 +3,7 @@
 A column is then all that flows into a unit, which is what rescaling acts on. All of this serves NumPy and JAX alike.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -13,10 +13,14 @@ Array = TypeVar("Array", np.ndarray, jax.Array)
 
 
 class Params(NamedTuple):
-    """A network as the samplers hold it, or several along leading axes."""
+    """A network as the samplers hold it, or several along leading axes.
+
+    Beside the weights are the logarithms of what the likelihood and the prior learn, by name: their hyperparameters.
+    """
 
     layers: tuple[Any, ...]
-    log_noise: Any = None  # if it is learned
+    likelihood: Mapping[str, Any] = {}
+    prior: Mapping[str, Any] = {}
 
 
 def pack(weights: Sequence[Array], biases: Sequence[Array | None]) -> list[Array]:

@@ -42,6 +42,12 @@ class Density:
         """The data, unless the likelihood is a population's."""
         return self.likelihood if isinstance(self.likelihood, Rows) else None
 
+    @property
+    def fixed_prior(self) -> priors.FixedPrior:
+        """The prior, for a move that is never given a learned one."""
+        assert isinstance(self.prior, priors.FixedPrior)
+        return self.prior
+
     def __call__(self, params: Params) -> jax.Array:
         return self._total(params, self.likelihood(params))
 
@@ -64,6 +70,7 @@ class Density:
 
     def _total(self, params: Params, log_likelihood: jax.Array) -> jax.Array:
         total = self.power * log_likelihood + self.prior.log_density(params)
-        if params.log_noise is not None:
-            total += priors.noise_log_density(params.log_noise)
+        for name, log in params.likelihood.items():
+            assert self.rows is not None
+            total += self.rows.family.hyperpriors[name].log_density(log)
         return total - sum(penalty(params) for penalty in self.penalties)

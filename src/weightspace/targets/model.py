@@ -12,7 +12,6 @@ from weightspace.base import checks, data, runtime
 from weightspace.base.runtime import Key
 from weightspace.draws import Draws
 from weightspace.network import activations, priors
-from weightspace.network.layers import Params
 from weightspace.network.likelihoods import Gaussian, Likelihood, check_likelihood
 from weightspace.targets.axes import Axes
 from weightspace.targets.density import Density
@@ -32,10 +31,13 @@ class Model:
     Attributes:
         hidden: The width of each hidden layer; () is linear or logistic regression.
         bias: Whether the layers have biases.
-        prior_scale: τ: one number, one per layer, or "fan_in" for 1/√(the layer's inputs). A layer's biases have the
-            scale of its weights. A weight decay λ corresponds to τ² = 1/(2λ).
-        likelihood: `Gaussian()` learns the noise, `Gaussian(σ)` knows it, `Heteroscedastic()` learns one that depends
-            on the input, and `Categorical(k)` classifies.
+        prior_scale: τ: one number, one per layer, or "fan_in" for 1/√(the layer's inputs). A layer's biases then have
+            the scale of its weights. A weight decay λ corresponds to τ² = 1/(2λ). With "learned", τ is sampled too,
+            under priors that suit standardised data: one τ for the weights out of each input, one for each
+            later layer's weights and one for each hidden layer's biases. The output's bias then has τ = 5.
+        likelihood: `Gaussian()` learns the noise and `Gaussian(σ)` knows it. `StudentT()` allows for outliers,
+            `Heteroscedastic()` learns a noise that depends on the input, `NegativeBinomial()` is for counts, and
+            `Categorical(k)` classifies.
         activation: "relu", "identity", "tanh", "sigmoid", "silu", "gelu" (exact), "gelu_tanh" (its usual
             approximation) or `LeakyReLU(slope)`.
 
@@ -59,27 +61,32 @@ class Model:
         activations.resolve(self.activation)
         check_likelihood(self.likelihood)
 
-    def posterior(self, x: ArrayLike | None, y: ArrayLike | None) -> Posterior:
-        """The posterior given inputs (row, column) and targets (row,) or (row, target)."""
+    def posterior(self, x: ArrayLike | None, y: ArrayLike | None, sample_weight: ArrayLike | None = None) -> Posterior:
+        """The posterior given inputs (row, column) and targets (row,) or (row, target).
+
+        A row with a `sample_weight` of 2 counts as if it stood in the table twice.
+        """
         inputs, targets = data.table("x", x), self.likelihood.read_targets(y)
         data.check_paired(x, y)
+        weights = data.row_weights(sample_weight, x, len(inputs))
         architecture = replace(
             self._architecture(inputs.shape[1], targets.shape[1] * self.likelihood.outputs_per_target),
             input_names=data.column_names(x),
             target_names=data.column_names(y),
+            column_target=np.asarray(y).shape[1:] == (1,),
         )
         _warn_of_scale(architecture, inputs, targets)
-        double = bool(jax.config.read("jax_enable_x64"))
+        double = self.likelihood.double or bool(jax.config.read("jax_enable_x64"))
         inputs = np.hstack([inputs, np.ones((len(inputs), int(self.bias)))])
-        xt, yt, weights = pad(inputs, targets, np.float64 if double else np.float32)
-        block = block_rows(sum(architecture.sizes[1:]))
-        noise, activation = self.likelihood.known_noise, activations.resolve(self.activation)
+        xt, yt, padded_weights = pad(inputs, targets, weights, np.float64 if double else np.float32)
+        block, activation = block_rows(sum(architecture.sizes[1:])), activations.resolve(self.activation)
+        known, prior = {name: np.array([value]) for name, value in self.likelihood.known.items()}, architecture.prior
         density = Density(
-            prior=architecture.prior,
-            likelihood=Rows(xt, yt, weights, len(inputs), noise, self.likelihood.family, activation, block),
-            data_precision=len(inputs) / (noise or 1.0) ** 2,
+            prior=prior,
+            likelihood=Rows(xt, yt, padded_weights, len(inputs), known, self.likelihood.family, activation, block),
+            data_precision=weights.sum() / self.likelihood.known.get("noise", 1.0) ** 2,
             input_moments=np.square(xt[:, : len(inputs)]).mean(axis=1),
-            axes=Axes.of(xt[:, : len(inputs)]),
+            axes=None if prior.learns else Axes.of(xt[:, : len(inputs)]),
             activation=activation,
             scale_free=activation.rescales,
         )
@@ -92,9 +99,12 @@ class Model:
         out the fitting of noise, so expect the rates of real data and not their constants.
         """
         blocks, n = teacher_blocks(teacher), checks.count("n", n)
-        noise, relu = self.likelihood.known_noise, activations.resolve(self.activation) == activations.ReLU()
+        noise = self.likelihood.known.get("noise") if self.likelihood.conjugate else None
+        relu = activations.resolve(self.activation) == activations.ReLU()
         if len(self.hidden) != 1 or self.bias or not relu or noise is None:
-            raise ValueError("population needs a model with one hidden ReLU layer, bias=False and a known noise")
+            raise ValueError(
+                "population needs a model with one hidden ReLU layer, bias=False and a known Gaussian noise"
+            )
         architecture = self._architecture(teacher.inputs, 1)
         density = Density(
             prior=architecture.prior,
@@ -112,9 +122,9 @@ class Model:
         architecture = self._architecture(checks.count("inputs", inputs), outputs)
         shape, rng = (checks.count("chains", chains), checks.count("draws", draws)), runtime.generator(key)
         runtime.fits_in_memory("The draws", 8.0 * chains * draws * architecture.parameters, "Ask for fewer.")
-        layers = architecture.prior.draw([shape + layer for layer in architecture.shapes], rng)
-        log_noise = priors.draw_log_noise(shape, rng) if self.likelihood.learns_noise else None
-        return architecture.to_draws(Params(layers, log_noise), kind="prior")
+        params, each = architecture.prior.draw(shape, architecture.shapes, rng), (*shape, architecture.targets)
+        own = {name: prior.draw(each, rng) for name, prior in self.likelihood.learned.items()}
+        return architecture.to_draws(params._replace(likelihood=own), kind="prior")
 
     def _architecture(self, inputs: int, outputs: int) -> Architecture:
         sizes = (inputs, *self.hidden, outputs)
@@ -127,8 +137,10 @@ def _warn_of_scale(architecture: Architecture, x: np.ndarray, y: np.ndarray) -> 
     sizes, usual = np.sqrt(np.mean(x**2, axis=0)), (1, 1 / scales[0])
     if not min(usual) / _FAR < sizes.max() < max(usual) * _FAR:
         found.append(f"x has root mean square {sizes.max():.3g} in column {sizes.argmax()}, its largest")
-    size, usual_y = np.sqrt(np.mean(y**2)), (math.prod(scales), architecture.likelihood.known_noise or 1.0)
-    if not architecture.likelihood.classifies and not min(usual_y) / _FAR < size < max(usual_y) * _FAR:
+    likelihood = architecture.likelihood
+    size = np.sqrt(np.mean(np.minimum(y**2, np.quantile(y**2, 0.9, method="lower") or np.inf)))  # but for outliers
+    usual_y = (math.prod(scales), likelihood.known.get("noise", 1.0))
+    if not (likelihood.classifies or likelihood.counts or min(usual_y) / _FAR < size < max(usual_y) * _FAR):
         found.append(f"y has root mean square {size:.3g}")
     if found:
         runtime.warn(

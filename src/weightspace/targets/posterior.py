@@ -53,7 +53,7 @@ class Posterior:
         return self._target.density.scale_free
 
     def log_density(self, draws: Draws) -> np.ndarray:
-        """The log density of each draw, up to a constant, as (chain, draw). A learned noise enters as its logarithm."""
+        """The log density of each draw, up to a constant, as (chain, draw). Hyperparameters enter as logarithms."""
         target = self._target
         params = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), target.architecture.to_params("draws", draws))
         with jax.enable_x64(target.double), jax.default_matmul_precision("highest"):

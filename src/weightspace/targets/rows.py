@@ -14,7 +14,7 @@ from weightspace.base.checks import static
 from weightspace.network import forward
 from weightspace.network.activations import Activation
 from weightspace.network.layers import Params
-from weightspace.network.likelihoods import Likelihood
+from weightspace.network.likelihoods import Likelihood, Values
 
 Tree = TypeVar("Tree")
 
@@ -31,16 +31,17 @@ def block_rows(units: int, cpu: bool = True) -> int:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Rows:
-    """Call it for the log likelihood, up to a constant. `xt`, `yt` and `weights` have the row axis last.
+    """Call it for the log likelihood. `xt`, `yt` and `weights` have the row axis last.
 
-    The first `count` rows are the data. The rest have no weight, and let similar sizes share one compiled program.
+    The first `count` rows are the data, and each counts as often as its weight says. The rest have no weight, and let
+    similar sizes share one compiled program.
     """
 
     xt: Any
     yt: Any
     weights: Any
     count: Any
-    noise: Any  # if it is known
+    known: Values  # the likelihood's hyperparameters that are not learned
     family: Likelihood = static()
     activation: Activation = static()
     block: int = static()
@@ -50,6 +51,15 @@ class Rows:
     def padded(self) -> int:
         return self.xt.shape[1]
 
+    def unpadded(self) -> list[np.ndarray]:
+        """The inputs, the targets and, unless they are all 1, the weights."""
+        xt, yt, weights = (a[..., : self.count] for a in (self.xt, self.yt, self.weights))
+        return [xt, yt] if np.all(weights == 1) else [xt, yt, weights]
+
+    def values(self, params: Params) -> Values:
+        """All of the likelihood's hyperparameters."""
+        return {**self.known, **jax.tree.map(jnp.exp, params.likelihood)}
+
     def __call__(self, params: Params) -> jax.Array:
         if self.padded <= self.block:
             return self.of(params, self.xt, self.yt, self.weights)
@@ -58,35 +68,33 @@ class Rows:
     def minibatch(self, params: Params, key: jax.Array, batch: int) -> jax.Array:
         """An unbiased estimate from `batch` rows drawn with replacement."""
         rows = jax.random.randint(key, (batch,), 0, self.count)
-        total = self.of(params, self.xt[:, rows], self.yt[:, rows], jnp.ones(batch, self.xt.dtype))
+        total = self.of(params, self.xt[:, rows], self.yt[:, rows], self.weights[rows])
         return total * (jnp.asarray(self.count, total.dtype) / batch)
 
     def of(self, params: Params, xt: jax.Array, yt: jax.Array, weights: jax.Array) -> jax.Array:
         ft = forward.in_jax(params.layers, xt, self.activation, self.blur)
-        total = jnp.sum(weights * self.family.fit(ft, yt))
-        if params.log_noise is not None:
-            return total * jnp.exp(-2 * params.log_noise) - len(yt) * weights.sum() * params.log_noise
-        return total if self.noise is None else total / self.noise**2
+        return jnp.sum(weights[None] * self.family.log_prob(ft, yt, self.values(params)))
 
     def normal_equations(self, params: Params) -> tuple[jax.Array, jax.Array]:
-        """HHᵀ and H(y − f)ᵀ, where the output layer maps H, (unit, row), to f."""
+        """HHᵀ and H(y − f)ᵀ as weighted sums over the rows, where the output layer maps H, (unit, row), to f."""
         *hidden, last = params.layers
 
         def term(xt: jax.Array, yt: jax.Array, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
             h = self.activation.in_jax(forward.in_jax(hidden, xt, self.activation)) if hidden else xt
             h = jnp.pad(h, ((0, len(last) - len(h)), (0, 0)), constant_values=1)  # for a bias
-            h = h * weights[None]  # each is 0 or 1
-            return h @ h.T, h @ (yt - last.T @ h).T
+            weighted = h * weights[None]
+            return weighted @ h.T, weighted @ (yt - last.T @ h).T
 
         return _sum_blocks(self, term)
 
 
-def pad(x: np.ndarray, y: np.ndarray, dtype: DTypeLike) -> tuple[np.ndarray, ...]:
+def pad(x: np.ndarray, y: np.ndarray, weights: np.ndarray, dtype: DTypeLike) -> tuple[np.ndarray, ...]:
     """`xt`, `yt` and `weights` for `Rows`. There are eight sizes to each doubling, so at most an eighth is padding."""
     step = 2 ** max(0, len(x).bit_length() - 4)
     rows = np.arange(-(-len(x) // step) * step)
     repeated = rows % len(x)  # real rows, where zeros could overflow a likelihood that the data do not
-    return tuple(np.ascontiguousarray(a, dtype) for a in (x[repeated].T, y[repeated].T, rows < len(x)))
+    padded = x[repeated].T, y[repeated].T, weights[repeated] * (rows < len(x))
+    return tuple(np.ascontiguousarray(a, dtype) for a in padded)
 
 
 def _sum_blocks(rows: Rows, term: Callable[[jax.Array, jax.Array, jax.Array], Tree]) -> Tree:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from weightspace.base import checks, data, runtime
-from weightspace.draws.draws import Draws, check_activation, to_layers
+from weightspace.draws.draws import Draws, check_activation, hyperparameters_of, to_layers
 from weightspace.network import activations, priors
 from weightspace.network.layers import Params, unpack
 from weightspace.network.likelihoods import Likelihood
@@ -28,6 +28,7 @@ class Architecture:
     prior_scale: priors.Choice
     input_names: data.Names | None = None
     target_names: data.Names | None = None
+    column_target: bool = False
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
@@ -40,15 +41,27 @@ class Architecture:
 
     @property
     def prior(self) -> priors.Prior:
-        return priors.Prior.of(self.prior_scale, self.sizes[:-1])
+        return priors.prior_for(self.prior_scale, self.sizes, self.bias)
+
+    @property
+    def targets(self) -> int:
+        return self.sizes[-1] // self.likelihood.outputs_per_target
+
+    def usual_hyperparameters(self, lead: tuple[int, ...]) -> tuple[dict[str, np.ndarray], ...]:
+        """The logarithms at which a search begins, for `Params.likelihood` and `Params.prior`."""
+        own = {name: np.full(self.targets, np.log(prior.typical)) for name, prior in self.likelihood.learned.items()}
+        return jax.tree.map(lambda log: np.tile(log, (*lead, 1)), (own, self.prior.start()))
 
     def to_draws(self, params: Params, **description: Any) -> Draws:
         """`params` has leading axes (chain, draw), and `description` holds other fields of `Draws`."""
+        values = {name: np.exp(log) for name, log in {**params.likelihood, **params.prior}.items()}
         return Draws(
             *unpack(params.layers, [self.bias] * len(params.layers)),
             activation=self.activation,
             likelihood=self.likelihood,
-            noise=None if params.log_noise is None else np.exp(params.log_noise),
+            noise=values.pop("noise", None),
+            hyperparameters=values,
+            column_target=self.column_target,
             prior_scale=self.prior_scale,
             input_names=self.input_names,
             target_names=self.target_names,
@@ -57,9 +70,12 @@ class Architecture:
 
     def to_params(self, name: str, draws: Draws) -> Params:
         self.check_like(name, draws)
-        if not self.likelihood.learns_noise:
-            return Params(tuple(to_layers(draws)))
-        return Params(tuple(to_layers(draws)), np.zeros(draws.shape) if draws.noise is None else np.log(draws.noise))
+        stored = hyperparameters_of(draws)
+        own, prior = (
+            {name: np.log(stored[name]) if name in stored else log for name, log in usual.items()}
+            for usual in self.usual_hyperparameters(draws.shape)
+        )
+        return Params(tuple(to_layers(draws)), own, prior)
 
     def check_like(self, name: str, draws: Draws) -> None:
         checks.instance(name, draws, Draws)
@@ -76,9 +92,9 @@ class Architecture:
             )
         for theirs, ours in ((draws.input_names, self.input_names), (draws.target_names, self.target_names)):
             if theirs and ours and theirs != ours:
-                runtime.warn(
-                    f"The data have the columns {list(ours)}, but {name} was fitted to {list(theirs)}."
-                    " They are taken by position."
+                raise ValueError(
+                    f"the data have the columns {list(ours)}, but {name} was fitted to {list(theirs)}."
+                    " Put them in that order, or pass an array to have them taken by position"
                 )
 
     def __str__(self) -> str:
@@ -113,7 +129,9 @@ class Target:
             runtime.warn(
                 f"init has the activation {init.activation!r}, so under {own!r} it starts from another function."
             )
-        return jax.tree.map(lambda a: a[:, 0], self.architecture.to_params("init", replace(last, activation=own)))
+        params = jax.tree.map(lambda a: a[:, 0], self.architecture.to_params("init", replace(last, activation=own)))
+        shape = chains, self.architecture.targets  # targets that shared a noise now get one each
+        return params._replace(likelihood={name: np.broadcast_to(a, shape) for name, a in params.likelihood.items()})
 
     def to_draws(self, params: Params, **description: Any) -> Draws:
         return self.architecture.to_draws(params, scale_free=self.density.scale_free, **description)

@@ -1,13 +1,14 @@
 """Teachers and their data."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from weightspace.base import checks, data, runtime
 from weightspace.base.runtime import Key
 from weightspace.draws import Draws
-from weightspace.draws.draws import activation_of, likelihood_of
+from weightspace.draws.draws import activation_of, likelihood_of, likelihood_values
 from weightspace.network.activations import ReLU
 
 _PILOT_MASSES = (2.0, -2.5, 3.0, -1.5, 2.0)
@@ -35,10 +36,11 @@ def teacher(*, inputs: int = 5, width: int = 5, masses: Sequence[float] | None =
 
 
 def simulate(teacher: Draws, *, n: int, noise: float = 1.0, key: Key = 0) -> tuple[np.ndarray, np.ndarray]:
-    """`n` standard normal inputs, and the teacher's outputs plus Gaussian `noise`.
+    """`n` standard normal inputs, and the teacher's outputs plus errors of the size `noise`.
 
-    x is (n, input), and y is (n, target), or (n,) if there is one target. A classifier gives labels, and a
-    `Heteroscedastic` teacher has its own noise: both ignore `noise`.
+    x is (n, input), and y is (n, target), or (n,) if there is one target. The errors are Gaussian unless the teacher
+    has another likelihood. A classifier gives labels, a `NegativeBinomial` teacher counts, and a `Heteroscedastic` one
+    has its own noise: these ignore `noise`.
 
     >>> x, y = ws.simulate(ws.teacher(key=0), n=100, noise=1.0, key=1)
     >>> x.shape, y.shape
@@ -48,7 +50,8 @@ def simulate(teacher: Draws, *, n: int, noise: float = 1.0, key: Key = 0) -> tup
     n, noise = checks.count("n", n), checks.positive("noise", noise, zero=True)
     rng = runtime.generator(key).spawn(1)[0]  # so that a key shared with the teacher is harmless
     x = rng.normal(size=(n, teacher.inputs))
-    y = likelihood_of(teacher).simulate(teacher.predict(x)[0, 0], np.asarray(noise), rng)
+    values = likelihood_values(replace(teacher, noise=np.full((1, 1), noise)))
+    y = likelihood_of(teacher).simulate(teacher.predict(x), values, rng)[0, 0]
     return x, y[:, 0] if y.shape[1] == 1 else y
 
 

@@ -7,6 +7,7 @@ import jax
 
 from weightspace.base import checks
 from weightspace.base.checks import static
+from weightspace.inference.orbit.hyperparameters import redraw_prior
 from weightspace.inference.orbit.move import Move, Point
 from weightspace.inference.orbit.output import OutputMove
 from weightspace.inference.orbit.scale import ScaleMove
@@ -27,10 +28,14 @@ class OrbitHMC(Sampler):
     3. One Hamiltonian trajectory, under a metric that follows each neuron's size and with the kinks rounded off, is
        accepted with probability min(1, exp(−ΔH)), where H has the true density.
 
+    Under a learned prior, a transition begins with an exact update of the prior's scales, which the moves then hold
+    still.
+
     Where neurons cannot be rescaled, or more than the prior sees it (`Posterior.scale_free`), the second move is
-    skipped. For a classifier, and under a penalty that sees the scale, the metric is constant. Warm-up tunes the
-    metric, the step size to `target_acceptance`, or lower if trajectories diverge, and the mean number of leapfrog
-    steps unless `steps` fixes it. `moves=OrbitHMC().moves[1:]` leaves the first move out; the last must stay.
+    skipped. For a classifier with a fixed prior, and under a penalty that sees the scale, the metric is constant.
+    Warm-up tunes the metric, the step size to `target_acceptance`, or lower if trajectories diverge, and the mean
+    number of leapfrog steps unless `steps` fixes it. `moves=OrbitHMC().moves[1:]` leaves the first move out; the last
+    must stay.
 
     >>> ws.OrbitHMC(steps=50)
     OrbitHMC(target_acceptance=0.75, steps=50)
@@ -67,10 +72,14 @@ class OrbitState:
     moves: tuple[Move, ...] = static()
 
     def step(self, density: Density, key: jax.Array, iteration: jax.Array) -> tuple[Self, Stats]:
-        keys = jax.random.split(key, sum(move.KEYS for move in self.moves))
-        point = Point(self.params, self.tuning, {"n_steps": 0})
+        keys = jax.random.split(key, sum(move.KEYS for move in self.moves) + 1)
+        params, passes = self.params, 0
+        if density.prior.learns:
+            params, passes = redraw_prior(keys[-1], density, params, iteration)
+        density = replace(density, prior=density.prior.given(params.prior))
+        point = Point(params._replace(prior={}), self.tuning, {"n_steps": passes})
         for move in self.moves:
             own, keys = keys[: move.KEYS], keys[move.KEYS :]
             if move.applies(density, point.params):
                 point = move.step(point, density, own, iteration)
-        return replace(self, params=point.params, tuning=point.tuning), point.stats
+        return replace(self, params=point.params._replace(prior=params.prior), tuning=point.tuning), point.stats

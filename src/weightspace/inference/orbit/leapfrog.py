@@ -2,7 +2,7 @@
 
 The even layers' kinetic energy has an exact flow, and so has the odd layers'. A step is the palindrome
 
-    kick, odd layers, even layers and a learned noise, odd layers, kick,
+    kick, odd layers, even layers and the likelihood's hyperparameters, odd layers, kick,
 
 so it is reversible and preserves volume. That holds for any force that depends on the position alone.
 """
@@ -39,7 +39,7 @@ def leapfrog(
         params = _travel(metric, params, new, odd, after)
         momentum = _add(momentum, -1, _push(metric, params, even, (2 * after, momentum)))
         params = _travel(metric, params, momentum, even, 2 * after)
-        return _travel_noise(metric, params, momentum, 2 * after), momentum, force
+        return _travel_hyperparameters(metric, params, momentum, 2 * after), momentum, force
 
     return lockstep.repeat(steps + 1, turn, (params, momentum, momentum))
 
@@ -67,10 +67,9 @@ def _push(metric: Metric, params: Params, moving: range, *spells: tuple[jax.Arra
     return pull_back(total)[0]
 
 
-def _travel_noise(metric: Metric, params: Params, momentum: Params, time: jax.Array) -> Params:
-    if params.log_noise is None:
-        return params
-    return params._replace(log_noise=params.log_noise + time * metric.noise_inertia.velocity(momentum.log_noise))
+def _travel_hyperparameters(metric: Metric, params: Params, momentum: Params, time: jax.Array) -> Params:
+    velocity = {name: own.velocity(momentum.likelihood[name]) for name, own in metric.constant_inertias(params).items()}
+    return params._replace(likelihood=_add(params.likelihood, time, velocity))
 
 
 def _add(tree: Tree, time: jax.Array | int, rate: Tree) -> Tree:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 
 from weightspace.inference.orbit.inertia import Inertia
 from weightspace.network.layers import Params
@@ -23,16 +24,17 @@ _TINY = 1e-20  # keeps a root's derivative finite
 @dataclass(frozen=True)
 class Metric:
     density: Density
-    gains: jax.Array  # one factor per hidden layer, one per output, then one for a learned noise
+    gains: jax.Array  # one factor per hidden layer, one per output, then one per hyperparameter of the likelihood
     moving: bool  # if not, it is one constant for the weights out of each input, and one for each later layer
 
     @staticmethod
     def gains_for(params: Params) -> int:
-        return len(params.layers) - 1 + params.layers[-1].shape[1] + (params.log_noise is not None)
+        return len(params.layers) - 1 + params.layers[-1].shape[1] + sum(a.size for a in params.likelihood.values())
 
-    @property
-    def noise_inertia(self) -> Inertia:
-        return Inertia(1 + self.gains[-1])
+    def constant_inertias(self, params: Params) -> dict[str, Inertia]:
+        """The inertia of each of the likelihood's hyperparameters."""
+        flat, unravel = ravel_pytree(params.likelihood)
+        return {name: Inertia(1 + gains) for name, gains in unravel(self.gains[len(self.gains) - len(flat) :]).items()}
 
     def inertia(self, params: Params, index: int) -> Inertia:
         """Of one layer.
@@ -52,8 +54,8 @@ class Metric:
     def each(self, method: Callable[[Inertia, jax.Array], jax.Array], params: Params, arrays: Params) -> Params:
         """A method of the inertia at `params`, applied to `arrays` layer by layer."""
         layers = tuple(method(self.inertia(params, index), array) for index, array in enumerate(arrays.layers))
-        noise = arrays.log_noise
-        return Params(layers, None if noise is None else method(self.noise_inertia, noise))
+        own = {name: method(each, arrays.likelihood[name]) for name, each in self.constant_inertias(params).items()}
+        return Params(layers, own)
 
     def kinetic(self, params: Params, momentum: Params) -> jax.Array:
         return jax.tree.reduce(jnp.add, self.each(Inertia.energy, params, momentum))
@@ -61,22 +63,22 @@ class Metric:
     def misfit(self, params: Params, gradient: Params) -> jax.Array:
         """The mean squared gradient over the modelled curvature, for each gain. At equilibrium it should be 1."""
         *hidden, last = (g**2 / self._curvature(params, index) for index, g in enumerate(gradient.layers))
-        noise = [] if gradient.log_noise is None else [gradient.log_noise**2 / (1 + self.gains[-1])]
-        return jnp.hstack([*map(jnp.mean, hidden), last.mean(axis=0), *noise])
+        own = [gradient.likelihood[name] ** 2 / each.diagonal for name, each in self.constant_inertias(params).items()]
+        return jnp.hstack([*map(jnp.mean, hidden), last.mean(axis=0), *own])
 
     def reach(self, params: Params, index: int, time: jax.Array) -> jax.Array:
         """About how far a hidden layer's own weights move the input of each of its units in this time."""
         activity = self._activity(params, index)[0]
-        rest = self.density.prior.scales[index] ** -2 + self._floor(params, index)
-        inertia = self._influence(params, index) + rest / (activity.mean() + _TINY)
-        return time * jnp.sqrt(len(activity) / inertia) + _TINY
+        rest = jnp.reshape(self.density.prior.scales[index] ** -2 + self._floor(params, index), (-1, 1))
+        inertia = self._influence(params, index)[None] + rest / (activity.mean() + _TINY)
+        return time * jnp.sqrt(len(activity) * jnp.mean(1 / inertia, axis=0)) + _TINY
 
     def _floor(self, params: Params, index: int) -> jax.Array | float:
         """A hidden layer's extra inertia, which stops dormant neurons from spinning."""
         if not self.moving or index + 1 == len(params.layers):
             return 0.0
         into, out = self.density.prior.scales[index : index + 2]
-        return jnp.minimum(_FLOOR / into**2, self._gain(params, index) * out**2 / 4)
+        return jnp.minimum(_FLOOR / into**2, self._gain(params, index) * jnp.ravel(out)[0] ** 2 / 4)
 
     def _activity(self, params: Params, index: int) -> tuple[jax.Array, jax.Array]:
         """The mean square and the mean of each of a layer's inputs, from the activation at ± its input's size."""

@@ -20,7 +20,7 @@ class Point(NamedTuple):
 
 
 class Move(ABC):
-    """A frozen dataclass whose `step` leaves the target's law as it is."""
+    """A frozen dataclass whose `step` leaves the target's law as it is. The density that it gets has a fixed prior."""
 
     KEYS: ClassVar[int] = 1  # how many random keys a step takes
     CAVEATS: ClassVar[tuple[str, ...]] = ()  # for `Draws.caveats`

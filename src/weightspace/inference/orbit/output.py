@@ -18,7 +18,7 @@ _ROUNDING = 1e-3  # the largest relative error allowed in the inverse of the pre
 @dataclass(frozen=True)
 class OutputMove(Move):
     def applies(self, density: Density, params: Params) -> bool:
-        gaussian = density.rows is not None and density.rows.family.has_noise and not density.penalties
+        gaussian = density.rows is not None and density.rows.family.conjugate and not density.penalties
         return gaussian and params.layers[-1].shape[0] <= _WIDEST
 
     def step(self, point: Point, density: Density, keys: jax.Array, iteration: jax.Array) -> Point:
@@ -31,22 +31,30 @@ class OutputMove(Move):
 def redraw_output(key: jax.Array, density: Density, params: Params) -> Params:
     """Update the output layer a, whose law is N(P⁻¹Hy/σ², P⁻¹) with P = HHᵀ/σ² + I/τ² and the last activations H.
 
+    Targets that have a noise σ of their own also have a P of their own.
+
     The new a lies beyond the mean, with so much less noise that the law is kept. That wanders less than fresh draws do.
     The mean is one Newton step from the current a, which rounds far less than the formula.
     """
-    rows, old, tau = density.rows, params.layers[-1], density.prior.scales[-1]
+    rows, old = density.rows, params.layers[-1]
     assert rows is not None
-    variance = (jnp.exp(2 * params.log_noise) if rows.noise is None else rows.noise**2) / density.power
+    stiffness = jnp.broadcast_to(density.fixed_prior.scales[-1] ** -2, (len(old), 1))
     gram, pull = rows.normal_equations(params)
     identity = jnp.eye(len(old), dtype=old.dtype)
-    precision = gram / variance + identity / tau**2
-    root = solve_triangular(jnp.linalg.cholesky(precision), identity, lower=True)  # rootᵀ root = P⁻¹
-    gradient = pull / variance - old / tau**2
-    new = old + root.T @ ((1 + _OVERSHOOT) * root @ gradient + (1 - _OVERSHOOT**2) ** 0.5 * scatter(key, old))
-    # P does not depend on a, so skipping the draw where P is nearly singular keeps the law. NaN skips too.
-    inflation = jnp.diag(precision) * jnp.sum(root**2, axis=0)
-    reliable = jnp.all(inflation * jnp.finfo(old.dtype).eps < _ROUNDING)
-    return params._replace(layers=(*params.layers[:-1], jnp.where(reliable, new, old)))
+
+    def redraw(variance: jax.Array, old: jax.Array, pull: jax.Array, normal: jax.Array) -> jax.Array:
+        precision = gram / variance + identity * stiffness
+        root = solve_triangular(jnp.linalg.cholesky(precision), identity, lower=True)  # rootᵀ root = P⁻¹
+        gradient = pull / variance - old * stiffness
+        new = old + root.T @ ((1 + _OVERSHOOT) * root @ gradient + (1 - _OVERSHOOT**2) ** 0.5 * normal)
+        # P does not depend on a, so skipping the draw where P is nearly singular keeps the law. NaN skips too.
+        inflation = jnp.diag(precision) * jnp.sum(root**2, axis=0)
+        return jnp.where(jnp.all(inflation * jnp.finfo(old.dtype).eps < _ROUNDING), new, old)
+
+    variances = rows.values(params)["noise"] ** 2 / density.power
+    by_noise = (a.reshape(len(old), len(variances), -1) for a in (old, pull, scatter(key, old)))
+    new = jax.vmap(redraw, (0, 1, 1, 1), 1)(variances, *by_noise)
+    return params._replace(layers=(*params.layers[:-1], new.reshape(old.shape)))
 
 
 def scatter(key: jax.Array, like: jax.Array) -> jax.Array:

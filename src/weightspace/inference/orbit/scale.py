@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from weightspace.draws.caveats import SCALES_REDRAWN
 from weightspace.inference.orbit.move import Move, Point
 from weightspace.network.layers import Params, squared_norms
-from weightspace.network.priors import Prior
+from weightspace.network.priors import FixedPrior
 from weightspace.targets.density import Density
 
 _CANDIDATES = 8
@@ -22,10 +22,10 @@ class ScaleMove(Move):
         return density.scale_free
 
     def step(self, point: Point, density: Density, keys: jax.Array, iteration: jax.Array) -> Point:
-        return point._replace(params=redraw_scales(keys[0], point.params, density.prior))
+        return point._replace(params=redraw_scales(keys[0], point.params, density.fixed_prior))
 
 
-def redraw_scales(key: jax.Array, params: Params, prior: Prior) -> Params:
+def redraw_scales(key: jax.Array, params: Params, prior: FixedPrior) -> Params:
     """Draw every hidden unit's scale from its law given the function, one layer after another.
 
     Measure each layer's weights in units of its prior scale. With mass s = ‖in‖‖out‖ and ν = (d_in − d_out)/2,
@@ -33,23 +33,25 @@ def redraw_scales(key: jax.Array, params: Params, prior: Prior) -> Params:
     """
     layers = list(params.layers)
     for index in range(len(layers) - 1):
-        into, out = squared_norms(layers, index)
+        into, out = squared_norms(prior.standardised(Params(tuple(layers))).layers, index)
         nu = order(layers[index].shape[0], layers[index + 1].shape[1])
-        mass = jnp.sqrt(into) * jnp.sqrt(out) / (prior.scales[index] * prior.scales[index + 1])
+        mass = jnp.sqrt(into) * jnp.sqrt(out)
         z, drawn = generalised_inverse_gaussian(jax.random.fold_in(key, index), nu, mass)
         # Whether a unit is skipped depends on its mass alone, so skipping keeps the law.
-        t = jnp.where(drawn & (mass > 1e-12), prior.scales[index] * jnp.sqrt(z / into), 1)
+        t = jnp.where(drawn & (mass > 1e-12), jnp.sqrt(z / into), 1)
         layers[index] = layers[index] * t[None]
         layers[index + 1] = layers[index + 1].at[: len(t)].divide(t[:, None])
     return params._replace(layers=tuple(layers))
 
 
-def order(d_in: int, d_out: int) -> float:
+def order(d_in: int | jax.Array, d_out: int | jax.Array) -> float | jax.Array:
     """ν: multiplying by t stretches volume by t^(d_in − d_out), which is z^ν."""
     return (d_in - d_out) / 2
 
 
-def generalised_inverse_gaussian(key: jax.Array, nu: float, omega: jax.Array) -> tuple[jax.Array, jax.Array]:
+def generalised_inverse_gaussian(
+    key: jax.Array, nu: float | jax.Array, omega: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     """Draws with density ∝ z^(ν−1) exp(−(z + ω²/z)/2), and whether each succeeded.
 
     Around its mode, d = log z has the concave log density −A(e^d − 1 − d) − B(e^−d − 1 + d), with
@@ -58,7 +60,7 @@ def generalised_inverse_gaussian(key: jax.Array, nu: float, omega: jax.Array) ->
     """
     large = (abs(nu) + jnp.hypot(nu, omega)) / 2
     small = omega / (4 * large) * omega
-    a, b = (large, small) if nu >= 0 else (small, large)
+    a, b = jnp.where(nu >= 0, large, small), jnp.where(nu >= 0, small, large)
 
     def log_density(d: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
         return -a * (jnp.expm1(d) - d) - b * (jnp.expm1(-d) + d)

@@ -16,6 +16,8 @@ from weightspace.network.layers import Params
 from weightspace.targets.density import Density
 
 _DIVERGENT = 1000  # the energy error that counts as a divergence
+_FEWEST_STEPS = 5
+_FEWEST_STEPS_AFTER_SCALES = 40  # the update of a learned prior's scales costs about as much
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,10 @@ class Trajectory(Move):
 
         velocity, diverged = metric.each(Inertia.velocity, start, momentum), error > _DIVERGENT
         misfit = jnp.where(accepted, metric.misfit(end, force), 1)
-        tuning = tuning.adapt(iteration, start, velocity, misfit, acceptance, diverged)
+        prior = density.fixed_prior
+        fewest = _fewest_steps(metric, start, jnp.exp(tuning.log_step_size))
+        position, velocity = prior.standardised(start), prior.standardised(velocity)
+        tuning = tuning.adapt(iteration, position, velocity, misfit, acceptance, diverged, fewest)
         stats: Stats = {
             "lp": lp,
             "n_steps": point.stats["n_steps"] + lockstep.cost(steps + 1) + 1,
@@ -57,9 +62,23 @@ class Trajectory(Move):
         return Point(kept, tuning, stats)
 
 
+def _fewest_steps(metric: Metric, params: Params, step_size: jax.Array) -> jax.Array | int:
+    """A learned scale can change only as fast as its weights, so those should have time to cross their prior."""
+    prior = metric.density.fixed_prior
+    if not prior.by_row:
+        return _FEWEST_STEPS
+    slowest = jnp.max(jnp.mean(metric.inertia(params, 0).diagonal * prior.scales[0] ** 2, axis=1))
+    crossing = jnp.nan_to_num(jnp.sqrt(slowest) / step_size) if len(params.layers) > 1 else 0
+    return jnp.maximum(crossing, _FEWEST_STEPS_AFTER_SCALES)
+
+
 def _curvature_follows_size(density: Density) -> bool:
-    """A classifier's falls as its logits grow, and a penalty that sees the scale has one of its own."""
-    classifies = density.rows is not None and density.rows.family.classifies
+    """Whether the metric should move with the weights.
+
+    A classifier's curvature falls as its logits grow, so a constant metric suits it better, unless a learned prior
+    keeps changing the weights' scale. A penalty that sees the scale has a curvature of its own.
+    """
+    classifies = density.rows is not None and density.rows.family.classifies and not density.fixed_prior.by_row
     return not classifies and (density.scale_free or not density.penalties)
 
 

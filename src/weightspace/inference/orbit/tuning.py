@@ -13,7 +13,7 @@ from weightspace.inference.sampler import select
 from weightspace.network.layers import Params, squared_norms
 from weightspace.targets.density import Density
 
-_FEWEST_STEPS, _MOST_STEPS = 5, 400
+_MOST_STEPS = 400
 _CROSSINGS = 2.0
 _DIVERGENCE_COST = 15.0  # in rejections
 _REFIT = 30  # leapfrog steps between updates of the output layer, each of which costs several
@@ -72,10 +72,11 @@ class Tuning:
         misfit: jax.Array,
         acceptance: jax.Array,
         diverged: jax.Array,
+        fewest: jax.Array | int,
     ) -> "Tuning":
         """One step of stochastic approximation, with rates that fall over the warm-up.
 
-        `misfit` is that of `Metric`.
+        `misfit` is that of `Metric`, and a trajectory is tuned to at least `fewest` steps.
         """
         t = (iteration + 1).astype(self.steps.dtype)
         rate = jnp.minimum(0.5, 6 / (t + 10))
@@ -93,9 +94,9 @@ class Tuning:
         news = jnp.nan_to_num(jnp.stack([value, (value - self.moments[0]) ** 2 * (t > 1), speed**2]))
         moments = self.moments + weight * (news - self.moments)
         crossing = jnp.sqrt(jnp.max(moments[1] / (moments[2] + 1e-30)))
-        steps = jnp.clip(_CROSSINGS * crossing / jnp.exp(shared), _FEWEST_STEPS, jnp.minimum(_MOST_STEPS, 10 + 2 * t))
+        steps = jnp.clip(_CROSSINGS * crossing / jnp.exp(shared), fewest, jnp.minimum(_MOST_STEPS, 10 + 2 * t))
         if lockstep.active():  # each chain's wish is bounded, so a broken one cannot spoil the others'
-            steps = lockstep.mean(jnp.nan_to_num(steps, nan=_FEWEST_STEPS))
+            steps = lockstep.mean(jnp.nan_to_num(steps, nan=1))
         steps = jnp.where(self.adapts_steps, steps, self.steps)
 
         tuned = replace(self, log_step_size=log_step_size, log_gains=log_gains, moments=moments, steps=steps)

@@ -1,0 +1,214 @@
+"""What `Regressor` and `Classifier` share."""
+
+import copy
+import os
+import warnings
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from weightspace.analysis.diagnostics import Diagnosis, diagnose
+from weightspace.analysis.verdict import judge
+from weightspace.base import checks, data, runtime
+from weightspace.draws.advice import Advice
+from weightspace.draws.draws import Draws, likelihood_of
+from weightspace.draws.fits import Fit
+from weightspace.draws.predictive import Predictive
+from weightspace.estimators import columns, length, storage
+from weightspace.inference import health
+from weightspace.inference.orbit.kernel import OrbitHMC
+from weightspace.inference.run import AnotherRun
+from weightspace.inference.runner import run_chains
+from weightspace.network import activations, priors
+from weightspace.network.likelihoods import Likelihood
+from weightspace.targets.model import Model
+from weightspace.targets.posterior import target_of
+
+_SAMPLER = OrbitHMC(target_acceptance=0.8)  # at the usual 0.75, classes that can be separated diverge now and then
+_FREE = ("draws", "warm_start", "progress")  # the settings that a warm start may change
+_ADVICE = Advice(
+    not_finite="Check the table for wild values, or try another random_state.",
+    stuck="Try a longer warmup, or another random_state.",
+    far_below="Try more hidden neurons, or a longer warmup.",
+    drifting="Use a longer warmup.",
+    divergent="Try a longer warmup.",
+    no_noise="The means can still be good then, but check the intervals on held-out rows.",
+    no_floor="Try heteroscedastic=False.",
+    go_on=lambda draws, more: f"To go on, set_params(warm_start=True, draws={draws.shape[1] + more}) and fit again.",
+)
+
+
+@dataclass(eq=False, repr=False)
+class NetworkEstimator(BaseEstimator):
+    hidden: tuple[int, ...] = (64,)
+    _: KW_ONLY
+    activation: activations.Choice = "relu"
+    prior_scale: priors.Choice = "learned"
+    chains: int = 4
+    warmup: int = 200
+    draws: int | None = None
+    thin: int = 1
+    warm_start: bool = False
+    progress: bool | None = None
+    random_state: int | np.random.RandomState | None = None
+
+    def _read(self, X: ArrayLike, y: ArrayLike, earlier: Self | None) -> tuple[np.ndarray, np.ndarray]:
+        """X and y as two tables of numbers. This records their names and classes, or takes those of `earlier`."""
+        raise NotImplementedError
+
+    def _learn_targets(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Likelihood:
+        """Choose the likelihood, given standardised inputs, and set the attributes that `_scaled` needs."""
+        raise NotImplementedError
+
+    def _scaled(self, y: np.ndarray) -> np.ndarray:
+        """A table of targets from `_read`, as the network is fitted to it."""
+        return y
+
+    def _with_targets(self, fit: Fit) -> Fit:
+        """`fit`, with the way from a user's y to the network's targets and back."""
+        raise NotImplementedError
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Sample the posterior. A `ConvergenceWarning` gives the verdict of `diagnose` if the chains disagree.
+
+        As elsewhere in scikit-learn, a row with a `sample_weight` of 2 counts as if it stood in the table twice. So
+        larger weights make the fit more certain: divide weights that are only relative by their mean.
+        """
+        earlier = self if self.warm_start and hasattr(self, "draws_") else None
+        fresh = copy.copy(self) if earlier else type(self)(**self.get_params())  # a fit that fails leaves self whole
+        options = fresh._continuation() if earlier else fresh._beginning()
+        inputs, targets, weights = fresh._rows(X, y, sample_weight, earlier)
+        likelihood = likelihood_of(self.draws_) if earlier else fresh._learn(inputs, targets, weights)
+        inputs = fresh._standardised(inputs)
+        model = Model(
+            hidden=self.hidden, activation=self.activation, prior_scale=self.prior_scale, likelihood=likelihood
+        )
+        target = target_of(model.posterior(inputs, fresh._scaled(targets), weights))
+        options |= {"chains": self.chains, "warmup": self.warmup, "thin": self.thin, "progress": self.progress}
+        column, draws = np.asarray(y).shape[1:] == (1,), self.as_fit().draws if earlier else None
+        try:
+            while more := length.still_needed(draws, self.draws, inputs):
+                draws = run_chains(target, resume=draws, draws=more, **options)
+        except AnotherRun:
+            raise ValueError(
+                "warm_start continues a run, but this one was made on other data, or its draws have been changed:"
+                " set warm_start=False"
+            ) from None
+        except KeyboardInterrupt as interrupt:
+            if draws := getattr(interrupt, "draws", draws):
+                self._adopt(fresh, replace(draws, column_target=column))
+                interrupt.__notes__ = [
+                    f"The estimator has {draws.shape[1]} draws. To go on, set_params(warm_start=True) and fit again."
+                ]
+            raise
+        assert draws is not None
+        self._adopt(fresh, replace(draws, column_target=column))
+        health.report(draws, target, _ADVICE)
+        if (verdict := judge(draws, inputs, _ADVICE)).failed:
+            warnings.warn(verdict.text, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _beginning(self) -> dict[str, Any]:
+        """Record the settings of a new run, and give its own arguments of `run_chains`."""
+        self.settings_, self.merges_rows_ = self.get_params(), True
+        return {"key": check_random_state(self.random_state).randint(2**31 - 1), "sampler": _SAMPLER}
+
+    def _continuation(self) -> dict[str, Any]:
+        """The arguments of `run_chains` for a warm start."""
+        for name, value in self.get_params().items():
+            old = self.settings_[name]
+            if name not in _FREE and not isinstance(old, np.random.RandomState) and not np.array_equal(old, value):
+                raise ValueError(
+                    f"warm_start continues a run, but this one was made with {name}={old!r}, not {value!r}:"
+                    " set that back, or set warm_start=False"
+                )
+        if self.draws is not None:
+            checks.count("with warm_start, draws is the new total, and", self.draws, least=self.draws_.shape[1] + 1)
+        return {}
+
+    def _rows(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None, earlier: Self | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The inputs, targets and weights to fit, in the user's units."""
+        _check_readable(X)
+        data.check_same_order(X, y, ("X", "y"))
+        inputs, targets = self._read(X, y, earlier)
+        inputs, weights = data.table("X", inputs), data.row_weights(sample_weight, X, len(inputs))
+        columns.check_enough(weights)
+        return columns.merged(inputs, targets, weights) if self.merges_rows_ else (inputs, targets, weights)
+
+    def _learn(self, inputs: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Likelihood:
+        self.x_mean_, spreads = columns.moments(inputs, weights)
+        self.x_scale_ = np.where(columns.is_constant(inputs), np.inf, spreads)
+        return self._learn_targets(self._standardised(inputs), targets, weights)
+
+    def _adopt(self, fresh: Self, draws: Draws) -> None:
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(vars(fresh))
+        self._hold(draws)
+
+    def _hold(self, draws: Draws) -> Self:
+        spreads = np.where(np.isfinite(self.x_scale_), self.x_scale_, 0)
+        self.draws_ = replace(draws, standardisation=(tuple(self.x_mean_.tolist()), tuple(spreads.tolist())))
+        return self
+
+    def as_fit(self) -> Fit:
+        check_is_fitted(self)
+        draws, holding = replace(self.draws_, standardisation=None), lambda draws: copy.copy(self)._hold(draws)
+        return self._with_targets(Fit(draws, self._inputs, advice=_ADVICE, holding=holding))
+
+    def predictive(self, X: ArrayLike) -> Predictive:
+        """The predictive distribution at these rows, in the units of y. A classifier's columns follow `classes_`."""
+        return self.as_fit().predictive(X)
+
+    def diagnose(self, X: ArrayLike) -> Diagnosis:
+        """`ws.diagnose` at these rows."""
+        return diagnose(self, X)
+
+    def to_arviz(self, X: ArrayLike, y: ArrayLike) -> Any:
+        """`Draws.to_arviz` for the training rows. Only the log likelihood is in the units of y."""
+        fit = self.as_fit()
+        data.check_same_order(X, y, ("X", "y"))
+        view = fit.draws.to_arviz(fit.to_inputs(X), fit.to_targets(y))
+        view["log_likelihood"]["y"].values -= np.sum(np.log(fit.scale))
+        return view
+
+    def _inputs(self, X: ArrayLike) -> np.ndarray:
+        _check_readable(X)
+        inputs = validate_data(self, X, reset=False, dtype=float)
+        moved = np.isinf(self.x_scale_) & ~np.isclose(inputs, self.x_mean_, rtol=1e-6, atol=0).all(axis=0)
+        if moved.any():
+            names = getattr(self, "feature_names_in_", np.arange(len(moved)))[moved].tolist()
+            runtime.warn(
+                f"The column(s) {names} had one value in the rows that were fitted, and have another here."
+                " The fit knows nothing of their effect, and ignores them."
+            )
+        return self._standardised(inputs)
+
+    def _standardised(self, inputs: np.ndarray) -> np.ndarray:
+        return (inputs - self.x_mean_) / self.x_scale_
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a zip file of `draws.nc` and `estimator.json`. A failed save leaves the old file whole."""
+        check_is_fitted(self)
+        storage.write(path, type(self).__name__, vars(self))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read what `save` wrote. Nothing is unpickled."""
+        estimator = cls()
+        estimator.__dict__.update(storage.read(path, cls.__name__))
+        return estimator._hold(estimator.draws_)
+
+
+def _check_readable(X: ArrayLike) -> None:
+    """Refuse what scikit-learn would read as other numbers than were meant."""
+    data.check_no_dates("X", X)
+    if np.ma.is_masked(X):
+        raise ValueError("X has masked values, which are missing as NaN is. Impute them, as with SimpleImputer")

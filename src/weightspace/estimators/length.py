@@ -1,0 +1,31 @@
+"""How long an estimator's chains run."""
+
+import numpy as np
+
+from weightspace.analysis.verdict import judge
+from weightspace.base import checks
+from weightspace.draws.advice import Advice
+from weightspace.draws.draws import Draws
+
+_FIRST, _MOST = 400, 4000  # draws per chain
+_PASSES = 250_000  # over the data, after which a chain stops
+_ESS = 200  # twice what a verdict asks, because predictions at new rows mix more slowly than at the fitted ones
+
+
+def still_needed(draws: Draws | None, wanted: int | None, x: np.ndarray) -> int:
+    """How many draws to add to each chain: up to `wanted`, or else until the predictions at `x` have converged.
+
+    The limits count work and not time, so that the same `random_state` gives the same fit on a busy machine.
+    """
+    done = 0 if draws is None else draws.shape[1]
+    if wanted is not None:
+        return checks.count("draws", wanted) - done
+    if draws is None:
+        return _FIRST
+    verdict, passes = judge(draws, x, Advice()), draws.stats["gradients"].mean(axis=0)
+    ess = np.fmin.reduce(verdict.ess.get("predictions", [np.nan]))
+    if done >= _FIRST and not verdict.failed and not ess < _ESS:
+        return 0
+    per_draw = np.diff(passes).mean() if done > 1 else passes[0]
+    more = min(max(done // 2, _FIRST - done), _MOST - done, int((_PASSES - passes[-1]) / per_draw))
+    return more if more > done / 10 else 0
