@@ -194,7 +194,7 @@ ONES = (np.ones((3, 5)), np.ones((5, 2)))
         (lambda: fisher(ONE, X[:, :2]), "2 column"),
         (lambda: fisher(ONE, X, invariant="yes"), "invariant must be a bool"),
         (lambda: fisher(replace(ONE, weights=(ONE.weights[0] * np.nan, ONE.weights[1])), X), "NaN"),
-        (lambda: kronecker(ws.teacher(inputs=3), X), "needs a likelihood"),
+        (lambda: kronecker(ws.teacher(inputs=3), X), "noise is not known"),
         (lambda: inverse_variance(ONE, ONE), "same in all 1 draw"),
         (lambda: inverse_variance(ONE, networks(MODELS["deep"], draws=4)), "draws has layers of shape"),
         (lambda: Penalty(ONE, ONES[:1]), "each of the anchor's 2 layers"),

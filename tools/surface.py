@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any, get_type_hints
+from typing import Any, TypeVar, get_args, get_type_hints
 
 import weightspace as ws
 from weightspace import estimators
@@ -55,6 +55,8 @@ def _members(path: str, kind: type) -> Iterator[tuple[str, dict[str, Any]]]:
 def returned(function: Any) -> type | None:
     """The type of a function's result, if the package defines it."""
     kind = get_type_hints(function).get("return")
+    if isinstance(kind, TypeVar):  # the function gives back what it takes, which is Draws or an estimator
+        kind = get_args(kind.__bound__)[0]
     return kind if isinstance(kind, type) and kind.__module__.startswith("weightspace") else None
 
 

@@ -313,3 +313,11 @@ def test_bad_input():
         ws.width_curve(teacher, X, X, X[:10, 0])
     with pytest.warns(UserWarning, match="only 3 rows"):
         ws.compress(teacher, X[:3])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_wide_network_whose_other_inputs_are_switched_off_is_narrowed():
+    """As under a learned prior. Its units are then nearly dependent, which the ranking must survive."""
+    draws, x = ws.Model(hidden=(64,)).prior(inputs=3, draws=300), np.random.default_rng(0).normal(size=(100, 3))
+    draws.weights[0][:] *= np.logspace(-1, -6, 300)[:, None, None] ** np.array([0, 1, 1])[:, None] / 3
+    assert ws.compress(draws, x).stats["width"].max() < 16

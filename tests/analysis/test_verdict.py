@@ -103,11 +103,15 @@ def test_resume_is_named_where_it_works_and_following_it_converges():
     x, y = ws.simulate(ws.teacher(inputs=2, width=1), n=32)
     model = ws.Model(hidden=(2,), bias=False, likelihood=ws.Gaussian(1.0))
     run = ws.sample(model, x, y, chains=2, warmup=200, draws=20)
-    planted = model.prior(inputs=2, chains=2, draws=30)  # they agree, and are too few
-    result = ws.diagnose(replace(planted, state=run.state), x)
+
+    def planted(length):
+        """Independent draws of a line, which agree."""
+        return ws.Model(hidden=(), bias=False, likelihood=model.likelihood).prior(inputs=1, chains=2, draws=length)
+
+    result = ws.diagnose(replace(planted(30), state=run.state), [1.0])
     assert f"resume=fit, draws={result.more_draws})" in result.verdict
-    assert "resume" not in ws.diagnose(planted, x).verdict
-    assert ws.diagnose(model.prior(inputs=2, chains=2, draws=30 + result.more_draws), x).converged
+    assert "resume" not in ws.diagnose(planted(30), [1.0]).verdict
+    assert ws.diagnose(planted(30 + result.more_draws), [1.0]).converged
 
 
 def test_log_densities_far_apart_show_modes_that_slow_chains_hide():

@@ -96,6 +96,22 @@ def test_one_mistyped_target_hardly_moves_the_predictions(regressor):
     assert mistyped.score(X, Y) > 0.9
 
 
+def test_a_target_that_is_mostly_zero_keeps_its_mean():
+    y = np.where(NOISE < 0.5, 0, np.exp(Z[:, 0] / 2))
+    assert Regressor(**SHORT).fit(X, y).predict(X).mean() == pytest.approx(y.mean(), rel=0.2)
+
+
+def test_a_skewed_target_keeps_its_mean_where_student_t_errors_lose_it():
+    y = np.exp(1.5 * NOISE)
+    assert Regressor(**SHORT).fit(X, y).predict(X).mean() == pytest.approx(y.mean(), rel=0.2)
+    assert Regressor(**SHORT, likelihood="student_t").fit(X, y).predict(X).mean() < 0.7 * y.mean()
+
+
+def test_a_wild_input_is_named():
+    with pytest.warns(UserWarning, match="Column 'cement' of X has the value -999999"):
+        Regressor(**SHORT).fit(X.assign(cement=X.cement.where(X.index != 3, -999999)), Y)
+
+
 def test_counts_get_whole_intervals_that_start_at_zero_or_above():
     rate = np.exp(Z[:, 0])
     y = np.random.default_rng(1).poisson(rate * np.random.default_rng(2).gamma(4, 1 / 4, size=120))
@@ -269,6 +285,7 @@ def test_bad_input_is_named_and_leaves_a_fit_whole(regressor):
             call(X, Y.sample(frac=1, random_state=0))
     unreadable = {
         "dates or durations in column 'air'": X.assign(air=pd.date_range("2024-01-01", periods=120)),
+        "text in column 'air'": X.assign(air="thin"),
         "masked values": np.ma.masked_greater(X.to_numpy(), 400),
     }
     for cause, x in unreadable.items():
@@ -292,7 +309,8 @@ def test_advice_names_only_settings_that_an_estimator_has(regressor):
     text = " ".join([*advice[:-1], advice.go_on(regressor.draws_, 50)])
     assert set(re.findall(r"\w+_\w+|\w+(?=[=(])", text)) <= {*regressor.get_params(), "set_params"}
     planted = pickle.loads(pickle.dumps(regressor))
-    planted.draws_ = ws.Model(hidden=(6,)).prior(inputs=2, chains=2, draws=30)  # they agree, and are too few
+    few = ws.Model(hidden=(6,)).prior(inputs=2, chains=2, draws=30)  # they agree, and are too few
+    planted.draws_ = replace(few, state=regressor.draws_.state)
     report = planted.diagnose(X[:1])
     assert f"set_params(warm_start=True, draws={30 + report.more_draws})" in report.verdict
 

@@ -44,7 +44,7 @@ def test_columns_are_matched_by_name():
     member = regressor(frame)
     draws = ws.from_sklearn(member, check=(frame[list("bca")], member.predict(frame)))
     np.testing.assert_allclose(draws.predict(frame[list("cba")]).ravel(), member.predict(frame), atol=1e-10)
-    with pytest.warns(UserWarning, match="taken by position"):
+    with pytest.raises(ValueError, match="was fitted to"):
         draws.predict(frame.rename(columns={"a": "z"}))
     with pytest.raises(ValueError, match="different columns"):
         ws.from_sklearn([member, regressor(frame[list("cba")])])

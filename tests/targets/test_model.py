@@ -176,7 +176,7 @@ jax.config.update("jax_num_cpu_devices", 3)  # raises once a backend has started
 
 def test_padding_is_small_and_usually_hides_a_small_change_of_size():
     sizes = np.arange(1, 5000)
-    padded = np.array([len(rows.pad(np.empty((n, 1)), np.empty((n, 1)), float)[2]) for n in sizes])
+    padded = np.array([len(rows.pad(np.empty((n, 1)), np.empty((n, 1)), np.ones(n), float)[2]) for n in sizes])
     assert np.all((sizes <= padded) & (padded <= 1.125 * sizes))
     assert np.mean(padded[100:] == padded[np.round(0.98 * sizes[100:]).astype(int) - 1]) > 0.7
 
@@ -197,10 +197,11 @@ def test_minibatches_never_hold_padding_and_a_batch_of_all_rows_is_exact():
     params, keys = Params((np.zeros((2, 1), np.float32),)), jax.random.split(jax.random.key(0), 20_000)
     estimates = jax.jit(jax.vmap(lambda density, key: density.estimate(params, key, 8), (None, 0)))
     found = ws.estimate(estimates(target.density, keys)[:, None])
-    assert found.agrees(-0.5)
-    assert not found.agrees(-0.5 * 2 * 33 / 36)
+    constant = -33 * np.log(2 * np.pi) / 2
+    assert found.agrees(constant - 0.5)
+    assert not found.agrees(constant - 0.5 * 2 * 33 / 36)
     state = ws.SGLD(batch_size=33).init(target.density, params, 0)
-    assert target.density.estimate(params, keys[0], state.batch_size) == pytest.approx(-0.5)
+    assert target.density.estimate(params, keys[0], state.batch_size) == pytest.approx(constant - 0.5)
 
 
 def test_networks_with_another_activation_are_not_taken_for_the_models():

@@ -87,7 +87,7 @@ def diagnose(draws: Draws | Estimator | ArrayLike, x: ArrayLike | None = None) -
     if not is_fitted_object(draws):
         return _diagnosis(judge_predictions(_read_predictions(draws, x), Advice()))
     if x is None:
-        raise TypeError("x is missing: diagnose judges Draws by their predictions on some inputs")
+        raise TypeError("x is missing: diagnose judges chains by their predictions on some inputs")
     fit = fit_of(draws)
     draws, verdict = fit.draws, judge(fit.draws, fit.inputs(x), fit.advice)
     if not verdict.chains:

@@ -133,7 +133,9 @@ def _ranking(gram: np.ndarray, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     """
     count, width, _ = gram.shape
     networks = np.arange(count)
-    p = np.linalg.inv(gram + _RIDGE * np.eye(width))
+    # Where many units are nearly dependent, a plain inverse is not quite symmetric, and the terms below blow up.
+    inverse_root = np.linalg.inv(np.linalg.cholesky(gram + _RIDGE * np.eye(width)))
+    p = inverse_root.mT @ inverse_root
     diagonal = np.diagonal(p, axis1=1, axis2=2)
     lost = np.zeros_like(gram)
     gone = np.zeros((count, width), bool)

@@ -61,7 +61,7 @@ def table(name: str, values: ArrayLike | None, *, columns: int | None = None, na
     """
     array = numeric(name, values)
     if array.ndim not in (1, 2):
-        raise ValueError(f"{name} must have shape (row, column), got {array.shape}")
+        raise ValueError(f"{name} must have shape (row, column) or (row,), got {array.shape}")
     if array.size == 0:
         raise ValueError(f"{name} is empty: its shape is {array.shape}")
     if array.shape == (columns,) and columns != 1:

@@ -94,7 +94,9 @@ class Predictive(Report):
     def probabilities(self) -> np.ndarray:
         """A classifier's probability of each class, as (row, class)."""
         if not self._mixture.likelihood.classifies:
-            raise ValueError("only a classifier has probabilities: if this is one, give it likelihood=Categorical(k)")
+            raise ValueError(
+                "only a classifier has probabilities: a Classifier, or draws with likelihood=Categorical(k)"
+            )
         return self.mean
 
     def interval(self, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:

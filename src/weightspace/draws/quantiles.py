@@ -8,6 +8,7 @@ from weightspace.network.likelihoods import Likelihood, Values
 _MOST_STEPS = 200
 
 
+@np.errstate(over="ignore")  # far from a part of the mixture, its density is 0 by way of an infinite square
 def quantile(likelihood: Likelihood, f: np.ndarray, values: Values, chance: float) -> np.ndarray:
     """The least y, as (row, target), at which the CDF averaged over the axes (chain, draw) of `f` reaches `chance`.
 

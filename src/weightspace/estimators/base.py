@@ -29,6 +29,7 @@ from weightspace.network import activations, priors
 from weightspace.network.likelihoods import Likelihood
 from weightspace.targets.model import Model
 from weightspace.targets.posterior import target_of
+from weightspace.targets.target import Target
 
 _SAMPLER = OrbitHMC(target_acceptance=0.8)  # at the usual 0.75, classes that can be separated diverge now and then
 _FREE = ("draws", "warm_start", "progress")  # the settings that a warm start may change
@@ -40,7 +41,9 @@ _ADVICE = Advice(
     divergent="Try a longer warmup.",
     no_noise="The means can still be good then, but check the intervals on held-out rows.",
     no_floor="Try heteroscedastic=False.",
-    go_on=lambda draws, more: f"To go on, set_params(warm_start=True, draws={draws.shape[1] + more}) and fit again.",
+    go_on=lambda draws, more: (
+        f"To go on, set_params(warm_start=True, draws={draws.shape[1] + more}) and fit again." if draws.state else ""
+    ),
 )
 
 
@@ -70,6 +73,10 @@ class NetworkEstimator(BaseEstimator):
         """A table of targets from `_read`, as the network is fitted to it."""
         return y
 
+    def _reconsidered(self, draws: Draws, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Likelihood | None:
+        """Another likelihood to start again with, as from `_learn_targets`, if the first draws call for one."""
+        return None
+
     def _with_targets(self, fit: Fit) -> Fit:
         """`fit`, with the way from a user's y to the network's targets and back."""
         raise NotImplementedError
@@ -86,15 +93,21 @@ class NetworkEstimator(BaseEstimator):
         inputs, targets, weights = fresh._rows(X, y, sample_weight, earlier)
         likelihood = likelihood_of(self.draws_) if earlier else fresh._learn(inputs, targets, weights)
         inputs = fresh._standardised(inputs)
-        model = Model(
-            hidden=self.hidden, activation=self.activation, prior_scale=self.prior_scale, likelihood=likelihood
-        )
-        target = target_of(model.posterior(inputs, fresh._scaled(targets), weights))
+
+        def target_for(likelihood: Likelihood) -> Target:
+            model = Model(
+                hidden=self.hidden, activation=self.activation, prior_scale=self.prior_scale, likelihood=likelihood
+            )
+            return target_of(model.posterior(inputs, fresh._scaled(targets), weights))
+
+        target = target_for(likelihood)
         options |= {"chains": self.chains, "warmup": self.warmup, "thin": self.thin, "progress": self.progress}
         column, draws = np.asarray(y).shape[1:] == (1,), self.as_fit().draws if earlier else None
         try:
             while more := length.still_needed(draws, self.draws, inputs):
-                draws = run_chains(target, resume=draws, draws=more, **options)
+                first, draws = draws is None, run_chains(target, resume=draws, draws=more, **options)
+                if first and (other := fresh._reconsidered(draws, inputs, targets, weights)):
+                    target, draws = target_for(other), None
         except AnotherRun:
             raise ValueError(
                 "warm_start continues a run, but this one was made on other data, or its draws have been changed:"
@@ -146,6 +159,12 @@ class NetworkEstimator(BaseEstimator):
     def _learn(self, inputs: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Likelihood:
         self.x_mean_, spreads = columns.moments(inputs, weights)
         self.x_scale_ = np.where(columns.is_constant(inputs), np.inf, spreads)
+        for index, value in columns.ruling_values(inputs, weights).items():
+            runtime.warn(
+                f"Column {self._input_names()[index]!r} of X has the value {value:g}, so far from the others that they"
+                " look nearly equal once the column is standardised. If it stands for a missing value, impute it. If"
+                " it is real, transform the column, as with a logarithm."
+            )
         return self._learn_targets(self._standardised(inputs), targets, weights)
 
     def _adopt(self, fresh: Self, draws: Draws) -> None:
@@ -184,12 +203,15 @@ class NetworkEstimator(BaseEstimator):
         inputs = validate_data(self, X, reset=False, dtype=float)
         moved = np.isinf(self.x_scale_) & ~np.isclose(inputs, self.x_mean_, rtol=1e-6, atol=0).all(axis=0)
         if moved.any():
-            names = getattr(self, "feature_names_in_", np.arange(len(moved)))[moved].tolist()
+            names = [self._input_names()[index] for index in np.flatnonzero(moved)]
             runtime.warn(
                 f"The column(s) {names} had one value in the rows that were fitted, and have another here."
                 " The fit knows nothing of their effect, and ignores them."
             )
         return self._standardised(inputs)
+
+    def _input_names(self) -> list[Any]:
+        return getattr(self, "feature_names_in_", np.arange(self.n_features_in_)).tolist()
 
     def _standardised(self, inputs: np.ndarray) -> np.ndarray:
         return (inputs - self.x_mean_) / self.x_scale_
@@ -210,5 +232,8 @@ class NetworkEstimator(BaseEstimator):
 def _check_readable(X: ArrayLike) -> None:
     """Refuse what scikit-learn would read as other numbers than were meant."""
     data.check_no_dates("X", X)
+    for name, column in X.items() if hasattr(X, "select_dtypes") else ():  # type: ignore[union-attr]
+        if column.dtype.kind == "O" and any(isinstance(value, str) for value in column):
+            raise ValueError(f"X has text in column {name!r}. Encode it as numbers, as with OneHotEncoder")
     if np.ma.is_masked(X):
         raise ValueError("X has masked values, which are missing as NaN is. Impute them, as with SimpleImputer")

@@ -41,6 +41,12 @@ def is_constant(table: np.ndarray) -> np.ndarray:
     return constant
 
 
+def has_ties(table: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether in some column one value has over a fifth of the weight."""
+    totals = (np.bincount(np.unique(column, return_inverse=True)[1], weights) for column in table.T)
+    return any(total.max() > weights.sum() / 5 for total in totals)
+
+
 def moments(table: np.ndarray, weights: np.ndarray, *, trimmed: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Each column's weighted mean and standard deviation.
 
@@ -52,6 +58,13 @@ def moments(table: np.ndarray, weights: np.ndarray, *, trimmed: bool = False) ->
         table = np.where(is_constant(inner), table, inner)
     mean = np.average(table, axis=0, weights=weights)
     return mean, np.sqrt(np.average((table - mean) ** 2, axis=0, weights=weights))
+
+
+def ruling_values(table: np.ndarray, weights: np.ndarray) -> dict[int, float]:
+    """The furthest value of each column whose few most extreme values multiply its standard deviation by over 20."""
+    (_, whole), (centres, inner) = (moments(table, weights, trimmed=trimmed) for trimmed in (False, True))
+    furthest = abs(table - centres).argmax(axis=0)
+    return {int(index): table[furthest[index], index] for index in np.flatnonzero(whole > 20 * inner)}
 
 
 def noise_floor(x: np.ndarray, y: np.ndarray) -> float:

@@ -9,7 +9,9 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
+from weightspace.analysis.batches import thinned
 from weightspace.base import checks, data
+from weightspace.draws.draws import Draws
 from weightspace.draws.fits import Fit
 from weightspace.estimators import columns
 from weightspace.estimators.base import NetworkEstimator
@@ -24,6 +26,7 @@ from weightspace.network.likelihoods import (
 
 # Each choice with one noise for all rows, and with a noise that depends on the input.
 _LIKELIHOODS = {"student_t": (StudentT(), HeteroscedasticT), "gaussian": (Gaussian(), Heteroscedastic)}
+_BIAS = 0.15  # the mean residual, in standard deviations, from which errors count as skewed
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -34,7 +37,10 @@ class Regressor(RegressorMixin, NetworkEstimator):
         hidden, activation, prior_scale: As in `Model`, for the standardised data. The learned prior finds out how much
             the function bends, and which inputs matter.
         likelihood: "student_t" for errors that may have outliers, "gaussian" for normal errors, or "counts" for targets
-            0, 1, 2, … with a `NegativeBinomial`. Each target has its own noise.
+            0, 1, 2, … with a `NegativeBinomial`. Each target has its own noise. "auto" is "student_t", but
+            "gaussian" in two cases where heavy tails would bias the predictions. One is a target with the same value at
+            over a fifth of the rows, such as a rating. The other is a first run whose errors prove to be strongly
+            skewed, as those of insurance claims are. `draws_.likelihood` shows which was taken.
         heteroscedastic: Whether the noise depends on the input. It then has a floor of about a tenth of the scatter
             between neighbouring rows. The noise of counts always grows with their mean.
         chains, warmup, thin, progress: As in `sample`.
@@ -55,7 +61,7 @@ class Regressor(RegressorMixin, NetworkEstimator):
     True
     """
 
-    likelihood: str = "student_t"
+    likelihood: str = "auto"
     heteroscedastic: bool = False
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
@@ -84,7 +90,7 @@ class Regressor(RegressorMixin, NetworkEstimator):
         return data.table("y", y, columns=len(self.y_mean_), names=self.target_names_)
 
     def _learn_targets(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Likelihood:
-        checks.choice("likelihood", self.likelihood, (*_LIKELIHOODS, "counts"))
+        checks.choice("likelihood", self.likelihood, ("auto", *_LIKELIHOODS, "counts"))
         for index in np.flatnonzero(columns.is_constant(y)):
             which = "y" if y.shape[1] == 1 else f"column {(self.target_names_ or range(y.shape[1]))[index]!r} of y"
             raise ValueError(f"{which} is {y[0, index]:g} at every row, so there is no variation to learn from")
@@ -93,9 +99,27 @@ class Regressor(RegressorMixin, NetworkEstimator):
                 raise ValueError("the noise of counts already grows with their mean: leave heteroscedastic=False")
             self.y_mean_, self.y_scale_ = np.zeros(y.shape[1]), np.ones(y.shape[1])
             return NegativeBinomial()
-        self.y_mean_, self.y_scale_ = columns.moments(y, weights, trimmed=self.likelihood == "student_t")
-        constant, varying = _LIKELIHOODS[self.likelihood]
+        if self.likelihood == "auto":
+            return self._errors("gaussian" if columns.has_ties(y, weights) else "student_t", x, y, weights)
+        return self._errors(self.likelihood, x, y, weights)
+
+    def _errors(self, name: str, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Likelihood:
+        """The likelihood of this name, once the units of y have been set to suit it."""
+        self.y_mean_, self.y_scale_ = columns.moments(y, weights, trimmed=name == "student_t")
+        constant, varying = _LIKELIHOODS[name]
         return varying("softplus", columns.noise_floor(x, self._scaled(y))) if self.heteroscedastic else constant
+
+    def _reconsidered(self, draws: Draws, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Likelihood | None:
+        """Normal errors, if heavy tails have passed over so much on one side that the predictions miss the mean.
+
+        The residuals are trimmed, so that a few wild targets do not decide this.
+        """
+        if self.likelihood != "auto" or not isinstance(draws.likelihood, StudentT | HeteroscedasticT):
+            return None
+        residuals = self._scaled(y) - thinned(draws, 32).predictive(x).mean.reshape(y.shape)
+        bias, spread = columns.moments(residuals, weights, trimmed=True)
+        skewed = np.any(abs(bias) > spread * max(_BIAS, 2 / np.sqrt(weights.sum())))
+        return self._errors("gaussian", x, y, weights) if skewed else None
 
     def _scaled(self, y: np.ndarray) -> np.ndarray:
         return (y - self.y_mean_) / self.y_scale_

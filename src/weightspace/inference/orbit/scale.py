@@ -58,7 +58,7 @@ def generalised_inverse_gaussian(
     A − B = ν and 4AB = ω². Rejection under a flat top with two tangent tails accepts most
     candidates for any ν and ω, so a fixed few are tried at once, without a loop.
     """
-    large = (abs(nu) + jnp.hypot(nu, omega)) / 2
+    large = (jnp.abs(nu) + jnp.hypot(nu, omega)) / 2
     small = omega / (4 * large) * omega
     a, b = jnp.where(nu >= 0, large, small), jnp.where(nu >= 0, small, large)
 
