@@ -19,6 +19,7 @@ import numpy as np
 from scipy import special, stats
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import train_test_split
+from tables import load, standard_split
 
 import weightspace as ws
 from weightspace.draws.draws import likelihood_values
@@ -26,42 +27,15 @@ from weightspace.draws.draws import likelihood_values
 sys.path.append(str(Path(__file__).parents[1] / "studies"))
 from common import DATA, EFFORT, finished, rounded, verdict
 
-# The shape, and Σ i·y_i / n², which tells a reordered copy from the standard one.
-FILES = {"concrete": ((1030, 9), 16.3921), "airfoil": ((1503, 6), 62.6885)}
 # The floors and airfoil's tanh were chosen on rows held out of the training rows.
 NOISES = {"one noise": ws.Gaussian(), "input-dependent noise": ws.Heteroscedastic(floor=0.05)}
 AIRFOIL_FLOOR, AIRFOIL_ACTIVATIONS = 0.03, ("relu", "tanh")
-
-
-def load(folder: Path, name: str) -> np.ndarray:
-    path, (shape, signature) = folder / f"{name}.txt", FILES[name]
-    wanted = f"{shape[0]} rows of {shape[1]} numbers, separated by white space, with no header and the target last"
-    if not path.is_file():
-        raise ValueError(f"{path} does not exist. book/accuracy.ipynb says where to get it")
-    try:
-        table = np.loadtxt(path, ndmin=2)
-    except ValueError as error:
-        raise ValueError(f"{path} must hold {wanted}: {error}") from None
-    if table.shape != shape:
-        raise ValueError(f"{path} must hold {wanted}, but has {len(table)} rows of {table.shape[1]}")
-    if not np.isfinite(table).all():
-        raise ValueError(f"{path} has NaN or infinity in row {np.argmin(np.isfinite(table).all(axis=1)) + 1}")
-    if abs(np.arange(len(table)) @ table[:, -1] / len(table) ** 2 - signature) > 1e-3:
-        raise ValueError(f"{path} has other targets or another order of rows than the published splits assume")
-    return table
 
 
 def standardised(train: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, ...]:
     """x, y, x_test and y_test, on the scale of the training rows."""
     train, test = ((rows - train.mean(axis=0)) / train.std(axis=0) for rows in (train, test))
     return train[:, :-1], train[:, -1], test[:, :-1], test[:, -1]
-
-
-def concrete_split(table: np.ndarray, split: int) -> list[np.ndarray]:
-    """The training and test rows of one of the 20 standard splits."""
-    rng = np.random.RandomState(1)
-    order = [rng.permutation(len(table)) for _ in range(split + 1)][-1]
-    return np.split(table[order], [round(0.9 * len(table))])
 
 
 def airfoil_split(table: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -95,7 +69,7 @@ def judged(fit: ws.Draws, x: np.ndarray, y: np.ndarray, began: float, unit: floa
 def concrete(
     table: np.ndarray, *, method: str, width: int, split: int, chains: int, warmup: int, draws: int, **_
 ) -> dict:
-    train, test = concrete_split(table, split)
+    train, test = standard_split(table, split, round(0.9 * len(table)))
     x, y, x_test, y_test = standardised(train, test)
     model, began, clock = ws.Model(hidden=(width,), likelihood=NOISES[method]), time.process_time(), time.perf_counter()
     fit = ws.sample(model, x, y, chains=chains, warmup=warmup, draws=draws, key=split)
@@ -150,7 +124,7 @@ def main() -> None:
     parser.add_argument("--bde", metavar="PYTHON", required=True, help="an interpreter that has sklearn-contrib-bde")
     arguments = parser.parse_args()
     try:
-        tables = {name: load(arguments.folder, name) for name in FILES}
+        tables = {name: load(arguments.folder, name) for name in ("concrete", "airfoil")}
     except ValueError as error:
         parser.error(str(error))
     probe = [arguments.bde, "-c", "import importlib.util as u; raise SystemExit(not u.find_spec('bde'))"]

@@ -9,7 +9,10 @@ import pytest
 
 import weightspace as ws
 
-uci = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "uci.py")))
+BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+with pytest.MonkeyPatch.context() as patch:
+    patch.syspath_prepend(BENCHMARKS)
+    uci = SimpleNamespace(**runpy.run_path(str(BENCHMARKS / "uci.py")))
 
 
 def test_scores_agree_with_the_package_and_follow_the_unit():
@@ -28,7 +31,7 @@ def test_the_matched_gaussian_has_the_variance_of_the_mixture():
 
 
 def test_test_rows_play_no_part_in_the_scaling():
-    train, test = uci.concrete_split(np.random.default_rng(0).normal(size=(1030, 9)), 3)
+    train, test = uci.standard_split(np.random.default_rng(0).normal(size=(1030, 9)), 3, 927)
     assert (len(train), len(test)) == (927, 103)
     plain, shifted = uci.standardised(train, test), uci.standardised(train, test + 5)
     np.testing.assert_array_equal(plain[0], shifted[0])

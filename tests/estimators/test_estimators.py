@@ -188,8 +188,11 @@ def test_a_run_of_no_set_length_goes_on_until_it_converges_or_its_work_is_spent(
     assert length.still_needed(None, None, Z) == 400
     assert length.still_needed(draws(400, 1, 100), None, Z) == 0
     assert length.still_needed(draws(400, 20, 100), None, Z) == 200
-    assert length.still_needed(draws(400, 20, 500), None, Z) == 100
-    assert length.still_needed(draws(500, 20, 500), None, Z) == 0
+    assert length.still_needed(draws(400, 20, 500), None, Z) == 200  # passes over a small table are cheap
+    assert 90 < length.still_needed(draws(400, 20, 1600), None, Z) < 100
+    large = np.tile(Z, (2000, 1))
+    assert length.still_needed(draws(400, 20, 500), None, large) == 100
+    assert length.still_needed(draws(500, 20, 500), None, large) == 0
     assert length.still_needed(draws(400, 20, 100), 450, Z) == 50
 
 

@@ -102,8 +102,8 @@ class Predictive(Report):
     def interval(self, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of the central interval that holds a new y with this chance.
 
-        They are quantiles of the mixture over draws, so the noise is included. For counts they are whole numbers, and
-        the interval with both its ends holds at least `level`.
+        Each is (row,) or (row, target), like `mean`. They are quantiles of the mixture over draws, so the noise is
+        included. For counts they are whole numbers, and the interval with both its ends holds at least `level`.
         """
         tail, mixture = (1 - checks.fraction("level", level)) / 2, self._mixture
         values = mixture.values()
@@ -115,9 +115,10 @@ class Predictive(Report):
         return lower, upper
 
     def log_density(self, y: ArrayLike) -> np.ndarray:
-        """The log of the predictive density of each row's y, as (row,) and in the units of y.
+        """The log of the predictive density of each row's target, as (row,) and in the units of y.
 
-        For labels and counts it is the log of the probability. Its mean over held-out rows is the log score.
+        `y` is (row,) or (row, target). For labels and counts the result is the log of the probability. Its mean over
+        held-out rows is the log score.
         """
         mixture = self._mixture
         targets, values = mixture.targets(y), mixture.values()

@@ -45,7 +45,7 @@ class Regressor(RegressorMixin, NetworkEstimator):
             between neighbouring rows. The noise of counts always grows with their mean.
         chains, warmup, thin, progress: As in `sample`.
         draws: Draws per chain. By default there are 400, and then more until the predictions have converged, up to
-            4,000 or until each chain has made 250,000 passes over the data.
+            4,000 or a limit on the work.
         warm_start: If True, fitting again on the same data goes on until there are `draws`, as one run would have.
         random_state: As everywhere in scikit-learn.
 

@@ -64,7 +64,7 @@ class Model:
     def posterior(self, x: ArrayLike | None, y: ArrayLike | None, sample_weight: ArrayLike | None = None) -> Posterior:
         """The posterior given inputs (row, column) and targets (row,) or (row, target).
 
-        A row with a `sample_weight` of 2 counts as if it stood in the table twice.
+        `sample_weight` has one entry per row. A row of weight 2 counts as if it stood in the table twice.
         """
         inputs, targets = data.table("x", x), self.likelihood.read_targets(y)
         data.check_paired(x, y)
