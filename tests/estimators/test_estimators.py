@@ -333,6 +333,14 @@ def test_a_short_run_warns_and_a_warm_start_goes_on_from_a_file(regressor, tmp_p
     np.testing.assert_array_equal(loaded.fit(by_column, Y).predict(X), regressor.predict(X))
 
 
+def test_a_warm_start_of_no_set_length_checks_its_data_and_adds_draws(regressor, monkeypatch):
+    monkeypatch.setattr(length, "still_needed", lambda draws, wanted, x: 0)  # as if it had converged
+    estimator = pickle.loads(pickle.dumps(regressor)).set_params(warm_start=True, draws=None)
+    with pytest.raises(ValueError, match="other data"):
+        estimator.fit(X, Y + 1)
+    assert estimator.fit(X, Y).draws_.shape == (2, 500)
+
+
 def test_save_and_load_lose_nothing(regressor, classifier, tmp_path):
     unusual = {"activation": ws.LeakyReLU(0.2), "prior_scale": (1.0, 0.5), "chains": np.int64(2)}
     for estimator in (regressor, classifier, pickle.loads(pickle.dumps(regressor)).set_params(**unusual)):

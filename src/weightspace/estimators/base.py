@@ -104,10 +104,12 @@ class NetworkEstimator(BaseEstimator):
         options |= {"chains": self.chains, "warmup": self.warmup, "thin": self.thin, "progress": self.progress}
         column, draws = np.asarray(y).shape[1:] == (1,), self.as_fit().draws if earlier else None
         try:
-            while more := length.still_needed(draws, self.draws, inputs):
+            more = length.still_needed(draws, self.draws, inputs) or length.FIRST  # a warm start always adds some
+            while more:
                 first, draws = draws is None, run_chains(target, resume=draws, draws=more, **options)
                 if first and (other := fresh._reconsidered(draws, inputs, targets, weights)):
                     target, draws = target_for(other), None
+                more = length.still_needed(draws, self.draws, inputs)
         except AnotherRun:
             raise ValueError(
                 "warm_start continues a run, but this one was made on other data, or its draws have been changed:"

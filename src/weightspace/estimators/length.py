@@ -7,7 +7,7 @@ from weightspace.base import checks
 from weightspace.draws.advice import Advice
 from weightspace.draws.draws import Draws
 
-_FIRST, _MOST = 400, 4000  # draws per chain
+FIRST, _MOST = 400, 4000  # draws per chain
 _PASSES = 250_000  # over the data, that a chain may always make
 # A pass costs about rows × weights, plus an overhead. A small problem may go on until it has done this much work.
 _WORK, _OVERHEAD = 1.6e11, 2e5
@@ -23,12 +23,12 @@ def still_needed(draws: Draws | None, wanted: int | None, x: np.ndarray) -> int:
     if wanted is not None:
         return checks.count("draws", wanted) - done
     if draws is None:
-        return _FIRST
+        return FIRST
     verdict, passes = judge(draws, x, Advice()), draws.stats["gradients"].mean(axis=0)
     ess = np.fmin.reduce(verdict.ess.get("predictions", [np.nan]))
-    if done >= _FIRST and not verdict.failed and not ess < _ESS:
+    if done >= FIRST and not verdict.failed and not ess < _ESS:
         return 0
     allowed = max(_PASSES, _WORK / (_OVERHEAD + len(x) * draws[0, 0].flat().size))
     per_draw = np.diff(passes).mean() if done > 1 else passes[0]
-    more = min(max(done // 2, _FIRST - done), _MOST - done, int((allowed - passes[-1]) / per_draw))
+    more = min(max(done // 2, FIRST - done), _MOST - done, int((allowed - passes[-1]) / per_draw))
     return more if more > done / 10 else 0

@@ -47,6 +47,7 @@ class Regressor(RegressorMixin, NetworkEstimator):
         draws: Draws per chain. By default there are 400, and then more until the predictions have converged, up to
             4,000 or a limit on the work.
         warm_start: If True, fitting again on the same data goes on until there are `draws`, as one run would have.
+            With no `draws`, it goes on as a new fit would, or adds 400 if that would stop.
         random_state: As everywhere in scikit-learn.
 
     Attributes:
