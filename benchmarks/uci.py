@@ -1,4 +1,4 @@
-"""Accuracy on two UCI regression sets, beside published results. book/accuracy.ipynb says where to get the files.
+"""Accuracy of ws.Model on two UCI regression sets, beside bde. book/accuracy.ipynb says where to get the files.
 
     python benchmarks/uci.py FOLDER --bde PYTHON
 
