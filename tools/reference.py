@@ -7,7 +7,7 @@ import inspect
 import re
 from functools import cache, reduce
 from types import NoneType, UnionType
-from typing import Any, Self, Union, get_args, get_origin, get_type_hints
+from typing import Any, Self, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from sphinx.application import Sphinx
 from sphinx.config import Config
@@ -54,6 +54,8 @@ def complete_signature(
     if what not in ("function", "method"):
         return None
     hint = get_type_hints(value)["return"]
+    if isinstance(hint, TypeVar):  # Draws, for which the page says that an estimator can stand in
+        hint = get_args(hint.__bound__)[0]
     return signature, UNTYPED[value.__name__] if hint is Any else spell(hint, linked=True)
 
 
